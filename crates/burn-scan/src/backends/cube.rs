@@ -1,0 +1,21 @@
+//! wgpu and the other CubeCL runtimes.
+
+use burn_cubecl::CubeBackend;
+
+use super::{Kernels, Tensors, Uniform, require_dtypes};
+use crate::call::{Call, Spec};
+use crate::gpu::{self, Limits};
+use crate::refusal::Result;
+
+impl Kernels for CubeBackend {
+    fn admit(device: &Self::Device, inputs: &[Spec], outputs: &[Spec]) -> Result<()> {
+        require_dtypes::<Self>(device, inputs, outputs)?;
+        Limits::of(&device.client()).admit(inputs, outputs)
+    }
+
+    fn run(call: &Call, inputs: Tensors<Self>, outputs: &[Spec]) -> Result<Tensors<Self>> {
+        let inputs = Self::primitives(inputs);
+        let limits = Limits::of(&inputs[0].client);
+        Ok(Self::tensors(gpu::run(call, inputs, outputs, limits)?, outputs))
+    }
+}

@@ -1,0 +1,47 @@
+//! Runs a call that arrives as IR, from Fusion's queue or from a remote client.
+
+use burn_core::backend::{BackendTensor, TensorMetadata};
+use burn_core::tensor::DType;
+use burn_ir::{BackendIr, CustomOpIr, HandleContainer, TensorIr};
+
+use super::{Kernels, Tensors};
+use crate::call::{Spec, wire};
+use crate::refusal::{Result, require};
+
+/// Believes nothing in `operation` that the tensors themselves do not bear out.
+pub(super) fn execute<B: BackendIr + Kernels>(
+    handles: &mut HandleContainer<B::Handle>,
+    operation: &CustomOpIr,
+) -> Result<()> {
+    let call = wire::decode(&operation.scalars)?;
+    let declared = |tensors: &[TensorIr]| -> Vec<Spec> {
+        let spec = |TensorIr { shape, dtype, .. }| Spec { shape, dtype };
+        tensors.iter().cloned().map(spec).collect()
+    };
+    let specs = declared(&operation.inputs);
+    let outputs = call.outputs(&specs)?;
+    require!(
+        outputs == declared(&operation.outputs),
+        "the declared outputs are not those of {call:?}"
+    );
+
+    let take = |tensor: &TensorIr| match tensor.dtype {
+        DType::Bool(_) => BackendTensor::Bool(handles.get_bool_tensor::<B>(tensor)),
+        dtype if dtype.is_float() => BackendTensor::Float(handles.get_float_tensor::<B>(tensor)),
+        _ => BackendTensor::Int(handles.get_int_tensor::<B>(tensor)),
+    };
+    let inputs: Tensors<B> = operation.inputs.iter().map(take).collect();
+    let actual: Vec<Spec> = inputs.iter().map(Spec::of).collect();
+    require!(actual == specs, "inputs declared as {specs:?} are {actual:?}");
+    B::admit(&inputs[0].device(), &specs, &outputs)?;
+
+    let results = B::run(&call, inputs, &outputs)?;
+    for (result, TensorIr { id, .. }) in results.into_iter().zip(&operation.outputs) {
+        match result {
+            BackendTensor::Bool(tensor) => handles.register_bool_tensor::<B>(id, tensor),
+            BackendTensor::Int(tensor) => handles.register_int_tensor::<B>(id, tensor),
+            other => handles.register_float_tensor::<B>(id, other.float()),
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,123 @@
+//! Finds the backend at run time.
+//!
+//! This stands in for Burn's `#[backend_extension]`, which needs a method for each mix of tensor
+//! kinds and cannot say which cargo feature a missing backend needs.
+
+use burn_core::backend::{
+    self, BackendTensor, DispatchAutodiffContext, DispatchDevice, DispatchKindConversion,
+    DispatchTensor, DispatchTensorKind, TensorMetadata,
+};
+use burn_core::tensor::Device;
+
+use super::Kernels;
+use crate::call::{Call, Spec};
+use crate::refusal::{Refusal, Result, require};
+
+/// Evaluates `$body` with `$backend` and `$own_device` set for the backend of `$tensor`.
+macro_rules! on_backend {
+    ($tensor:expr, |$backend:ident, $own_device:ident| $body:expr) => {
+        on_backend!(@arms device_of($tensor), $backend, $own_device, $body,
+            "flex": Flex, "ndarray": NdArray, "_gpu": Cube, "remote": Remote)
+    };
+    (@arms $device:expr, $backend:ident, $own_device:ident, $body:expr,
+        $($feature:literal: $name:ident),+) => {
+        match $device {
+            $(#[cfg(feature = $feature)]
+            DispatchDevice::$name($own_device) => {
+                #[allow(deprecated, reason = "Burn has deprecated ndarray")]
+                type $backend = backend::$name;
+                $body
+            })+
+            #[allow(unreachable_patterns, reason = "depends on Burn's features")]
+            other => Err(missing_backend(&other)),
+        }
+    };
+}
+
+pub(crate) fn run(call: &Call, inputs: Vec<DispatchTensor>) -> Result<Vec<DispatchTensor>> {
+    let outputs = admit(call, &inputs)?;
+    on_backend!(&inputs[0], |B, _device| run_on::<B>(call, inputs, &outputs))
+}
+
+pub(crate) fn run_one(call: &Call, inputs: Vec<DispatchTensor>) -> Result<DispatchTensor> {
+    Ok(run(call, inputs)?.swap_remove(0))
+}
+
+/// Makes every check that needs no data, and describes the outputs.
+pub(crate) fn admit(call: &Call, inputs: &[DispatchTensor]) -> Result<Vec<Spec>> {
+    let specs: Vec<Spec> = inputs.iter().map(Spec::of).collect();
+    let outputs = call.outputs(&specs)?;
+    require_one_device(inputs)?;
+    on_backend!(&inputs[0], |B, device| B::admit(&device, &specs, &outputs))?;
+    Ok(outputs)
+}
+
+pub(crate) fn require_one_device<'a>(
+    tensors: impl IntoIterator<Item = &'a DispatchTensor>,
+) -> Result<()> {
+    let mut devices = tensors.into_iter().map(device_of);
+    let first = devices.next();
+    for (first, other) in first.iter().cycle().zip(devices) {
+        require!(*first == other, "the tensors are on different devices, {first:?} and {other:?}");
+    }
+    Ok(())
+}
+
+fn device_of(tensor: &DispatchTensor) -> DispatchDevice {
+    let device = Device::new(tensor.kind.device()).without_autodiff();
+    device.as_dispatch().clone()
+}
+
+fn run_on<B: Kernels>(
+    call: &Call,
+    inputs: Vec<DispatchTensor>,
+    outputs: &[Spec],
+) -> Result<Vec<DispatchTensor>>
+where
+    DispatchTensor: DispatchKindConversion<B>,
+{
+    let contexts = inputs.iter().map(|input| input.autodiff);
+    let autodiff = contexts.fold(Default::default(), DispatchAutodiffContext::merge);
+    if let DispatchAutodiffContext::Enabled(_strategy) = autodiff
+        && inputs[0].dtype().is_float()
+    {
+        #[cfg(feature = "autodiff")]
+        return super::autodiff::run::<B>(call, inputs, outputs, _strategy);
+        #[cfg(not(feature = "autodiff"))]
+        return Err(missing_feature("autodiff", "`autodiff`"));
+    }
+    let inputs = inputs.into_iter().map(|input| unwrap::<B>(input.kind));
+    let results = B::run(call, inputs.collect::<Result<_>>()?, outputs)?;
+    let wrap = |tensor: BackendTensor<B>| DispatchTensor {
+        autodiff,
+        ..DispatchTensor::from_backend(tensor)
+    };
+    Ok(results.into_iter().map(wrap).collect())
+}
+
+pub(super) fn unwrap<B: Kernels>(kind: DispatchTensorKind) -> Result<BackendTensor<B>>
+where
+    DispatchTensor: DispatchKindConversion<B>,
+{
+    let autodiff = DispatchAutodiffContext::Disabled;
+    DispatchTensor::try_into_backend(DispatchTensor { kind, autodiff }).map_err(Refusal)
+}
+
+/// A variant that is off here cannot be matched, so it is recognised by its printed name.
+fn missing_backend(device: &DispatchDevice) -> Refusal {
+    let name = format!("{device:?}");
+    let feature = match name.split('(').next() {
+        Some("Flex") => "`flex`",
+        Some("NdArray") => "`ndarray`",
+        Some("Remote") => "`remote`",
+        Some("Cube") => "`wgpu` (or `vulkan`, `metal`, `cuda` or `rocm`, as in Burn)",
+        _ => return Refusal(format!("there are no kernels for device {name}")),
+    };
+    missing_feature(&format!("device {name}"), feature)
+}
+
+fn missing_feature(subject: &str, feature: &str) -> Refusal {
+    Refusal(format!(
+        "{subject} is on in Burn but off here: turn on burn-scan's cargo feature {feature}"
+    ))
+}

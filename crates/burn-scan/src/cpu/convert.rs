@@ -1,0 +1,149 @@
+//! Moves runs of elements between a tensor's type and a kernel's.
+
+use burn_core::tensor::DType;
+use fearless_simd::Level;
+
+use super::number::{Accumulator, Number};
+use super::{vectorized, with_number};
+
+/// Converts `count` elements, `stride` apart at `from`, into consecutive ones at `to`.
+///
+/// # Safety
+///
+/// Those elements must be valid to read and to write, of the types that it was made for, and apart.
+pub(super) type Mover =
+    unsafe fn(level: Level, from: *const u8, stride: isize, to: *mut u8, count: usize);
+
+pub(super) fn reader<V: Number>(stored: DType) -> Mover {
+    with_number!(stored, |Stored| convert::<Stored, V>)
+}
+
+pub(super) fn writer<V: Number>(stored: DType) -> Mover {
+    with_number!(stored, |Stored| convert::<V, Stored>)
+}
+
+pub(super) fn position_writer<V: Accumulator>(stored: DType) -> Mover {
+    /// # Safety
+    ///
+    /// As for [`Mover`].
+    unsafe fn write<V: Accumulator, To: Number>(
+        level: Level,
+        from: *const u8,
+        stride: isize,
+        to: *mut u8,
+        count: usize,
+    ) {
+        let decode = |value: V| value.position().cast::<To>();
+        // SAFETY: the caller's promise is the one that `map` needs.
+        unsafe { map(level, from.cast(), stride, to.cast(), count, decode) }
+    }
+    match stored {
+        DType::I64 => write::<V, i64>,
+        _ => write::<V, i32>,
+    }
+}
+
+/// # Safety
+///
+/// As for [`Mover`].
+unsafe fn convert<From: Number, To: Number>(
+    level: Level,
+    from: *const u8,
+    stride: isize,
+    to: *mut u8,
+    count: usize,
+) {
+    let (from, to) = (from.cast::<From>(), to.cast::<To>());
+    // SAFETY: each call stays within the `count` elements that the caller vouches for.
+    unsafe {
+        let done = if stride == 1 { convert_f16(level, from, to, count) } else { 0 };
+        map(level, from.add(done), stride, to.add(done), count - done, From::cast);
+    }
+}
+
+/// # Safety
+///
+/// As for [`Mover`].
+#[inline(always)]
+unsafe fn map<From: Copy, To>(
+    level: Level,
+    from: *const From,
+    stride: isize,
+    to: *mut To,
+    count: usize,
+    change: impl Fn(From) -> To,
+) {
+    vectorized(
+        level,
+        #[inline(always)]
+        move || {
+            let walk = |stride: isize| {
+                for place in 0..count {
+                    // SAFETY: `place` is below the count that the caller vouches for.
+                    unsafe { to.add(place).write(change(*from.offset(place as isize * stride))) }
+                }
+            };
+            // A constant stride lets each loop vectorise.
+            match stride {
+                1 => walk(1),
+                0 => walk(0),
+                -1 => walk(-1),
+                _ => walk(stride),
+            }
+        },
+    );
+}
+
+/// Converts whole vectors between f16 and f32, which the compiler cannot be brought to vectorise.
+/// Returns how many elements that was.
+///
+/// # Safety
+///
+/// As for [`Mover`], with a stride of 1.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+unsafe fn convert_f16<From: Number, To: Number>(
+    level: Level,
+    from: *const From,
+    to: *mut To,
+    count: usize,
+) -> usize {
+    use std::arch::x86_64::*;
+
+    let widens = From::DTYPE == DType::F16 && To::DTYPE == DType::F32;
+    let narrows = From::DTYPE == DType::F32 && To::DTYPE == DType::F16;
+    if !(widens || narrows) || level.as_avx2().is_none() {
+        return 0;
+    }
+    let whole = count - count % 8;
+    vectorized(
+        level,
+        #[inline(always)]
+        move || {
+            for at in (0..whole).step_by(8) {
+                // SAFETY: the AVX2 level includes F16C, and 8 elements remain from `at`.
+                unsafe {
+                    let (from, to) = (from.add(at), to.add(at));
+                    if size_of::<From>() == 2 {
+                        _mm256_storeu_ps(to.cast(), _mm256_cvtph_ps(_mm_loadu_si128(from.cast())));
+                    } else {
+                        let floats = _mm256_loadu_ps(from.cast());
+                        _mm_storeu_si128(
+                            to.cast(),
+                            _mm256_cvtps_ph(floats, _MM_FROUND_TO_NEAREST_INT),
+                        );
+                    }
+                }
+            }
+        },
+    );
+    whole
+}
+
+/// # Safety
+///
+/// It touches nothing.
+#[cfg(not(target_arch = "x86_64"))]
+unsafe fn convert_f16<From, To>(_: Level, _: *const From, _: *mut To, _: usize) -> usize {
+    0
+}

@@ -1,0 +1,101 @@
+//! Indices, checked and brought to one form for both kinds of indexing.
+
+use std::borrow::Cow;
+
+use fearless_simd::Level;
+
+use crate::IndexError;
+use crate::cpu::number::Number;
+use crate::cpu::{View, vectorized};
+use crate::layout::Order;
+use crate::refusal::Result;
+
+pub(super) trait Index: Number + Ord + Into<i64> {}
+impl Index for i32 {}
+impl Index for i64 {}
+
+/// The table is `slabs` slabs of `rows` rows, each `width` wide. Each slab has `items` items of that
+/// width, and each item names a row.
+pub(super) struct Targets<'a, I: Clone> {
+    pub slabs: usize,
+    pub rows: usize,
+    pub items: usize,
+    pub width: usize,
+    /// Each in `0..rows`: one list for all slabs, or one after another.
+    indices: Cow<'a, [I]>,
+    shared: bool,
+}
+
+impl<'a, I: Index> Targets<'a, I> {
+    pub fn new(
+        view: &'a View,
+        dim: usize,
+        len: usize,
+        order: &Order,
+        level: Level,
+    ) -> Result<Self> {
+        let sizes = view.spec.sizes();
+        let shared = sizes.len() == 1;
+        let (mut indices, items) = match shared {
+            true => (view.list::<I>(level).to_dense(), sizes[0]),
+            false => (view.source::<I>(order, sizes, level).to_dense(), sizes[dim]),
+        };
+        let [lowest, highest] = bounds(&indices, level);
+        // An unsigned index past `i64::MAX` has wrapped, and must not pass for a negative one.
+        let signed = view.spec.dtype.is_int();
+        let check = |index: i64| {
+            IndexError::check(if signed { index.into() } else { (index as u64).into() }, len)
+        };
+        if check(lowest).and(check(highest)).is_err() {
+            indices.iter().try_for_each(|&index| check(index.into()))?;
+        }
+
+        // With an index for each element, a row of the table is as good as `inner` rows of one.
+        let columns = if shared { 1 } else { order.inner };
+        if (lowest < 0 || columns > 1) && !indices.is_empty() {
+            for (index, column) in indices.to_mut().iter_mut().zip((0..columns as i64).cycle()) {
+                let row: i64 = (*index).into();
+                *index = I::of_i64(
+                    (row + if row < 0 { len as i64 } else { 0 }) * columns as i64 + column,
+                );
+            }
+        }
+        Ok(Self {
+            slabs: order.outer,
+            rows: len * columns,
+            items: items * columns,
+            width: if shared { order.inner } else { 1 },
+            indices,
+            shared,
+        })
+    }
+
+    pub fn of_slab(&self, slab: usize) -> &[I] {
+        let start = if self.shared { 0 } else { slab * self.items };
+        &self.indices[start..start + self.items]
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.shared
+    }
+}
+
+#[inline(always)]
+pub(super) fn row<I: Index>(index: I) -> usize {
+    index.into() as usize
+}
+
+fn bounds<I: Index>(indices: &[I], level: Level) -> [i64; 2] {
+    let first = indices.first().copied().unwrap_or(I::zeroed());
+    vectorized(
+        level,
+        #[inline(always)]
+        || {
+            let (mut lowest, mut highest) = (first, first);
+            for &index in indices {
+                (lowest, highest) = (lowest.min(index), highest.max(index));
+            }
+            [lowest.into(), highest.into()]
+        },
+    )
+}

@@ -1,0 +1,73 @@
+//! Kernels on host memory, shared by every CPU backend.
+
+mod convert;
+mod index;
+mod math;
+mod number;
+mod offsets;
+mod output;
+mod parallel;
+mod scan;
+#[cfg(all(test, feature = "flex"))]
+mod tests;
+mod view;
+
+use fearless_simd::Level;
+
+pub(crate) use number::{with_bits, with_number, with_type};
+pub(crate) use output::Filled;
+pub(crate) use view::View;
+
+use crate::call::{Call, IndexAction, Spec};
+use crate::refusal::Result;
+use output::Finished;
+
+/// A CPU backend's tensor.
+pub(crate) trait HostTensor: Sized {
+    /// A view that is writable if `write` is set and nothing else holds the data.
+    fn view(&mut self, write: bool) -> View<'_>;
+
+    fn from_memory(memory: Filled, spec: &Spec, strides: Vec<usize>) -> Self;
+}
+
+/// `level` chooses the vector instructions, and never changes a result.
+pub(crate) fn run<T: HostTensor>(
+    call: &Call,
+    mut inputs: Vec<T>,
+    outputs: &[Spec],
+    level: Level,
+) -> Result<Vec<T>> {
+    let may_overwrite = match call {
+        Call::Scan(_) => true,
+        Call::Index(index) => index.action == IndexAction::Add,
+        Call::MarkOffsets { .. } => false,
+    };
+    let views = inputs.iter_mut().enumerate();
+    let views: Vec<View> =
+        views.map(|(place, input)| input.view(may_overwrite && place == 0)).collect();
+    let results = match call {
+        Call::Scan(call) => scan::run(call, &views, outputs, level)?,
+        Call::Index(call) => vec![index::run(call, &views, &outputs[0], level)?],
+        Call::MarkOffsets { .. } => vec![offsets::mark(&views[0], &outputs[0], level)?],
+    };
+    let tensor = |(result, spec): (Finished, &Spec)| match result {
+        Finished::FirstInput => inputs.swap_remove(0),
+        Finished::New(memory, strides) => T::from_memory(memory, spec, strides),
+    };
+    Ok(results.into_iter().zip(outputs).map(tensor).collect())
+}
+
+/// Runs `work` compiled for AVX2 where `level` allows, and otherwise for the build's own target.
+///
+/// Loops are left to the compiler to vectorise, so `work` and all that it calls must be inlined.
+/// Each further level would compile every kernel again for little gain at memory speed.
+#[inline(always)]
+fn vectorized<R>(level: Level, work: impl FnOnce() -> R) -> R {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(avx2) = level.as_avx2() {
+        return fearless_simd::Simd::vectorize(avx2, work);
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = level;
+    work()
+}

@@ -1,0 +1,152 @@
+//! The memory that a kernel writes: its first input if that is free, or a new allocation.
+
+use std::alloc::{Layout, alloc, alloc_zeroed, dealloc};
+use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
+use std::ptr::NonNull;
+
+use super::View;
+use crate::call::Spec;
+use crate::layout::Order;
+use crate::refusal::{Refusal, Result};
+
+/// A dense tensor being written, by several threads at once.
+pub(super) struct Output<'a> {
+    origin: *mut u8,
+    element_size: usize,
+    pub elements: usize,
+    /// The allocation and its strides, unless this is the first input.
+    fresh: Option<(Allocation, Vec<usize>)>,
+    borrow: PhantomData<&'a [u8]>,
+}
+
+// SAFETY: it hands out only raw pointers, and those who use them keep to parts of their own.
+unsafe impl Sync for Output<'_> {}
+
+pub(super) enum Finished {
+    FirstInput,
+    New(Filled, Vec<usize>),
+}
+
+impl<'a> Output<'a> {
+    /// Uninitialised memory, so that the threads that fill it are the first to touch it.
+    pub fn new(spec: &Spec, order: &Order) -> Result<Self> {
+        let allocation = Allocation::new(spec, false)?;
+        allocation.ask_for_huge_pages();
+        Ok(Self::fresh(allocation, spec, order))
+    }
+
+    /// Zeros, which the system provides a page at a time as they are touched.
+    pub fn zeroed(spec: &Spec, order: &Order) -> Result<Self> {
+        Ok(Self::fresh(Allocation::new(spec, true)?, spec, order))
+    }
+
+    /// The first input itself, where it can be.
+    pub fn over(first: &'a View, spec: &Spec, order: &Order) -> Option<Self> {
+        let origin = first.overwritable(order).filter(|_| first.spec == *spec)?;
+        Some(Self::at(origin, spec, None))
+    }
+
+    fn fresh(allocation: Allocation, spec: &Spec, order: &Order) -> Self {
+        let strides = order.dense_strides(spec.sizes());
+        Self::at(allocation.start.as_ptr(), spec, Some((allocation, strides)))
+    }
+
+    fn at(origin: *mut u8, spec: &Spec, fresh: Option<(Allocation, Vec<usize>)>) -> Self {
+        Self {
+            origin,
+            element_size: spec.dtype.size(),
+            elements: spec.shape.num_elements(),
+            fresh,
+            borrow: PhantomData,
+        }
+    }
+
+    /// The address of `count` elements from `flat` on, which are checked to exist.
+    #[inline]
+    pub fn part<T>(&self, flat: usize, count: usize) -> *mut T {
+        assert!(flat + count <= self.elements && self.element_size.is_multiple_of(size_of::<T>()));
+        self.origin.wrapping_add(flat * self.element_size).cast()
+    }
+
+    /// # Safety
+    ///
+    /// Every element must have been initialised.
+    pub unsafe fn finish(self) -> Finished {
+        match self.fresh {
+            Some((allocation, strides)) => Finished::New(Filled(allocation), strides),
+            None => Finished::FirstInput,
+        }
+    }
+}
+
+struct Allocation {
+    start: NonNull<u8>,
+    layout: Layout,
+}
+
+impl Allocation {
+    fn new(spec: &Spec, zeroed: bool) -> Result<Self> {
+        let refuse = || {
+            Refusal(format!(
+                "an output of shape {:?} takes {} bytes, more than this machine will allocate",
+                spec.sizes(),
+                spec.bytes()
+            ))
+        };
+        let align = super::with_bits!(spec.dtype, |Bits| align_of::<Bits>());
+        let layout = Layout::from_size_align(spec.bytes() as usize, align).map_err(|_| refuse())?;
+        let start = match (layout.size(), zeroed) {
+            (0, _) => std::ptr::without_provenance_mut(align),
+            // SAFETY: the size is not zero.
+            (_, true) => unsafe { alloc_zeroed(layout) },
+            // SAFETY: the size is not zero.
+            (_, false) => unsafe { alloc(layout) },
+        };
+        let start = NonNull::new(start).ok_or_else(refuse)?;
+        Ok(Self { start, layout })
+    }
+
+    /// Faulting in a large output 4 KiB at a time costs several times the scan that fills it.
+    fn ask_for_huge_pages(&self) {
+        #[cfg(target_os = "linux")]
+        {
+            const HUGE_PAGE: usize = 2 << 20;
+            let skip = self.start.align_offset(HUGE_PAGE);
+            let len = self.layout.size().saturating_sub(skip) / HUGE_PAGE * HUGE_PAGE;
+            if len >= 2 * HUGE_PAGE {
+                // SAFETY: the range is inside the allocation, and this advice changes no data.
+                unsafe {
+                    libc::madvise(self.start.as_ptr().add(skip).cast(), len, libc::MADV_HUGEPAGE)
+                };
+            }
+        }
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        if self.layout.size() > 0 {
+            // SAFETY: it was allocated with this layout, and is owned here.
+            unsafe { dealloc(self.start.as_ptr(), self.layout) }
+        }
+    }
+}
+
+/// The initialised elements of a new tensor.
+pub(crate) struct Filled(Allocation);
+
+impl Filled {
+    pub fn into_vec<T: bytemuck::CheckedBitPattern>(self) -> Vec<T> {
+        let Allocation { start, layout } = self.0;
+        let len = layout.size() / size_of::<T>();
+        assert_eq!(Layout::array::<T>(len), Ok(layout));
+        // SAFETY: the allocation has this size, and is initialised.
+        let bytes = unsafe { std::slice::from_raw_parts(start.as_ptr(), layout.size()) };
+        assert!(bytemuck::checked::try_cast_slice::<u8, T>(bytes).is_ok());
+        let _moved = ManuallyDrop::new(self);
+        // SAFETY: it came from the global allocator with the layout of `len` values of `T`, and
+        // holds valid ones, as was just checked.
+        unsafe { Vec::from_raw_parts(start.as_ptr().cast(), len, len) }
+    }
+}

@@ -1,0 +1,106 @@
+//! How lanes are cut into tiles.
+
+use std::ops::Range;
+
+use super::plane::BLOCK;
+use crate::layout::{FAN, Lanes, levels_over};
+
+/// Up to this `inner`, a tile is transposed so that its leaves fill the vectors.
+const NARROW: usize = 64;
+/// Up to this `inner`, it takes two levels of leaves to make a tile worth its overhead.
+const VERY_NARROW: usize = 4;
+/// Short lanes share a tile until it has this many slots: 8 KiB of f32, which leaves room in
+/// the nearest cache for the tensor itself.
+const SLOTS: usize = 128;
+/// The most columns in a wide tile. Shorter runs would defeat the prefetcher.
+const STRIP: usize = 1024;
+/// A tensor with no more elements is likely to be in a core's own cache.
+const CACHED: usize = 1 << 17;
+
+#[derive(Debug)]
+pub(super) struct Geometry {
+    pub lanes: Lanes,
+    pub reverse: bool,
+    /// A slot is `(column, lane, leaf)` if so, and otherwise a column of one leaf.
+    pub narrow: bool,
+    /// Columns, lanes, and leaves of each lane in a tile.
+    pub width: usize,
+    pub group: usize,
+    pub leaves: usize,
+    /// Steps in a leaf.
+    pub rows: usize,
+    /// Tiles along a lane. If there are several, each is a whole node of the tree.
+    pub tiles: usize,
+    /// Tiles follow one another in memory, and there are too many to be in cache.
+    pub prefetches: bool,
+}
+
+/// The elements of one tile.
+pub(super) struct Window {
+    pub lanes: Range<usize>,
+    /// Counted from the lowest index of each lane.
+    pub steps: Range<usize>,
+    pub columns: Range<usize>,
+}
+
+impl Geometry {
+    pub fn new(lanes: Lanes, reverse: bool) -> Self {
+        let narrow = lanes.inner <= NARROW;
+        let (width, most_leaves) = match lanes.inner {
+            ..=VERY_NARROW => (lanes.inner, FAN * FAN),
+            inner if narrow => (inner, FAN),
+            inner => (inner.div_ceil(inner.div_ceil(STRIP)), 1),
+        };
+        let leaves = lanes.len.div_ceil(FAN).min(most_leaves);
+        let tiles = lanes.len.div_ceil(leaves * FAN);
+        let group = match (narrow, tiles) {
+            (true, 1) => (SLOTS / (leaves * width)).clamp(1, lanes.count),
+            _ => 1,
+        };
+        let rows = lanes.len.min(FAN);
+        let prefetches = width == lanes.inner && lanes.elements() > CACHED;
+        Self { lanes, reverse, narrow, width, group, leaves, rows, tiles, prefetches }
+    }
+
+    pub fn slots(&self) -> usize {
+        self.width * self.group * self.leaves
+    }
+
+    /// The distance between a tile's rows.
+    pub fn pitch(&self) -> usize {
+        let pitch = self.slots().next_multiple_of(BLOCK);
+        // Rows a multiple of 1 KiB apart would evict one another from the cache.
+        if pitch.is_multiple_of(256) { pitch + BLOCK } else { pitch }
+    }
+
+    pub fn levels_in_tile(&self) -> usize {
+        levels_over(self.leaves)
+    }
+
+    /// A strip is a run of tiles along the lanes, which owes nothing to any other.
+    pub fn strips(&self) -> usize {
+        self.lanes.count.div_ceil(self.group) * self.lanes.inner.div_ceil(self.width)
+    }
+
+    pub fn strip_size(&self) -> usize {
+        self.group * self.lanes.len * self.width
+    }
+
+    /// Tiles are numbered in scan order.
+    pub fn window(&self, strip: usize, tile: usize) -> Window {
+        let Lanes { count, len, inner, .. } = self.lanes;
+        let part =
+            |index: usize, size: usize, end: usize| index * size..end.min((index + 1) * size);
+        let across = inner.div_ceil(self.width);
+        let steps = part(tile, self.leaves * FAN, len);
+        Window {
+            lanes: part(strip / across, self.group, count),
+            steps: if self.reverse { len - steps.end..len - steps.start } else { steps },
+            columns: part(strip % across, self.width, inner),
+        }
+    }
+
+    pub fn flat(&self, lane: usize, step: usize, column: usize) -> usize {
+        (self.lanes.start(lane) + step) * self.lanes.inner + column
+    }
+}

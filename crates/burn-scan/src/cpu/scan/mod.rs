@@ -1,0 +1,66 @@
+//! The scan traversal.
+//!
+//! A lane is cut into tiles that fit in cache. A tile is laid out with each leaf of the tree in a
+//! *slot* of its own and each of the leaf's 16 steps in a row, so that every operator runs as plain
+//! loops across slots, whatever the tensor's shape.
+
+mod feed;
+mod geometry;
+mod plane;
+mod prefetch;
+mod steps;
+mod tile;
+mod transpose;
+mod walk;
+
+use burn_core::tensor::DType;
+use fearless_simd::Level;
+
+use super::number::Accumulator;
+use super::output::{Finished, Output};
+use super::{View, with_type};
+use crate::call::{ScanCall, Spec};
+use crate::dtype::accumulator;
+use crate::layout::{Lanes, Order};
+use crate::refusal::Result;
+use feed::Streams;
+use steps::Steps;
+
+pub(super) fn run(
+    call: &ScanCall,
+    inputs: &[View],
+    specs: &[Spec],
+    level: Level,
+) -> Result<Vec<Finished>> {
+    let first = &inputs[0];
+    let order = Order::new(first.spec.sizes(), &first.strides, call.dims);
+    let output = |(place, spec): (usize, &Spec)| {
+        let reused = (place == 0).then(|| Output::over(first, spec, &order));
+        reused.flatten().map_or_else(|| Output::new(spec, &order), Ok)
+    };
+    let outputs: Vec<Output> = specs.iter().enumerate().map(output).collect::<Result<_>>()?;
+    if outputs[0].elements > 0 {
+        with_type!(
+            accumulator(first.spec.dtype, call.dtype),
+            |V| fill::<V>(call, inputs, &outputs, &order, level),
+            DType::F32 => f32, DType::F64 => f64,
+            DType::I32 => i32, DType::I64 => i64, DType::U32 => u32, DType::U64 => u64
+        );
+    }
+    // SAFETY: the lanes cover every element, and the walk writes every element of each lane.
+    Ok(outputs.into_iter().map(|output| unsafe { output.finish() }).collect())
+}
+
+fn fill<V: Accumulator>(
+    call: &ScanCall,
+    inputs: &[View],
+    outputs: &[Output],
+    order: &Order,
+    level: Level,
+) {
+    let streams = Streams::<V>::new(call, inputs, outputs, order, level);
+    let steps = Steps::new(call, inputs[0].spec.dtype, streams.first.is_some(), level);
+    for lanes in Lanes::of(order, call.chunk) {
+        walk::scan(&lanes, call.reverse, &streams, &steps);
+    }
+}

@@ -1,0 +1,92 @@
+//! Rows of values, one for each slot of a tile.
+
+use crate::cpu::number::Number;
+
+/// Slots that are computed together: enough vectors to hide the latency of an addition.
+pub(super) const BLOCK: usize = 32;
+pub(super) const CACHE_LINE: usize = 64;
+
+pub(super) struct Plane<V> {
+    values: Vec<V>,
+    /// The first value that begins a cache line.
+    start: usize,
+    pitch: usize,
+}
+
+impl<V: Number> Plane<V> {
+    pub fn new(rows: usize, pitch: usize) -> Self {
+        let slack = CACHE_LINE / size_of::<V>();
+        let values: Vec<V> = bytemuck::zeroed_vec(rows * pitch + slack);
+        let start = values.as_ptr().align_offset(CACHE_LINE).min(slack);
+        Self { values, start, pitch }
+    }
+
+    /// Any number of rows that are all the same zeros.
+    pub fn zeros(slots: usize) -> Self {
+        Self { pitch: 0, ..Self::new(1, slots) }
+    }
+
+    /// For what a kernel never reads.
+    pub fn unused() -> Self {
+        Self { values: Vec::new(), start: 0, pitch: 0 }
+    }
+
+    /// The values from the start of `row` to the end of the plane.
+    #[inline(always)]
+    pub fn row(&self, row: usize) -> &[V] {
+        &self.values[self.start + row * self.pitch..]
+    }
+
+    #[inline(always)]
+    pub fn row_mut(&mut self, row: usize) -> &mut [V] {
+        &mut self.values[self.start + row * self.pitch..]
+    }
+
+    #[inline(always)]
+    pub fn blocks(&mut self) -> Blocks<'_, V> {
+        Blocks { values: &mut self.values[self.start..], pitch: self.pitch }
+    }
+
+    /// The first `N` rows, of which those that do not exist are cut short.
+    #[inline(always)]
+    pub fn rows_mut<const N: usize>(&mut self) -> [&mut [V]; N] {
+        let mut rows = self.values[self.start..].chunks_mut(self.pitch);
+        std::array::from_fn(|_| rows.next().unwrap_or_default())
+    }
+
+    #[inline(always)]
+    pub fn block(&self, row: usize, slot: usize) -> &[V; BLOCK] {
+        self.row(row)[slot..].first_chunk().expect("a whole block")
+    }
+
+    /// Sets each row to one of `values`.
+    pub fn fill(&mut self, values: &[V]) {
+        let pitch = self.pitch;
+        for (row, &value) in values.iter().enumerate() {
+            self.row_mut(row)[..pitch].fill(value);
+        }
+    }
+
+    pub fn copy_from(&mut self, other: &Self) {
+        let len = self.values.len() - CACHE_LINE / size_of::<V>();
+        self.row_mut(0)[..len].copy_from_slice(&other.row(0)[..len]);
+    }
+}
+
+/// A plane borrowed for an inner loop, which can then keep its bounds in registers.
+pub(super) struct Blocks<'a, V> {
+    values: &'a mut [V],
+    pitch: usize,
+}
+
+impl<V> Blocks<'_, V> {
+    #[inline(always)]
+    pub fn get(&self, row: usize, slot: usize) -> &[V; BLOCK] {
+        self.values[row * self.pitch + slot..].first_chunk().expect("a whole block")
+    }
+
+    #[inline(always)]
+    pub fn set(&mut self, row: usize, slot: usize, block: [V; BLOCK]) {
+        *self.values[row * self.pitch + slot..].first_chunk_mut().expect("a whole block") = block;
+    }
+}

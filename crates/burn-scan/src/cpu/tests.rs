@@ -1,0 +1,102 @@
+//! Neither the vector level nor the thread count changes a bit.
+
+use burn_core::tensor::{BoolStore, DType, TensorData};
+use burn_flex::FlexTensor;
+use fearless_simd::Level;
+
+use crate::call::IndexAction;
+use crate::fixtures::Fixture;
+use crate::operators::OperatorId;
+
+/// The portable path first, then every level that this machine can run.
+fn levels() -> Vec<Level> {
+    #[cfg_attr(not(target_arch = "x86_64"), expect(unused_mut))]
+    let mut levels = vec![Level::baseline(), Level::new()];
+    #[cfg(target_arch = "x86_64")]
+    {
+        levels.extend(Level::new().as_sse4_2().map(Level::Sse4_2));
+        levels.extend(Level::new().as_avx512().and(Level::new().as_avx2()).map(Level::Avx2));
+    }
+    levels
+}
+
+fn run(fixture: &Fixture, level: Level, threads: usize) -> Vec<TensorData> {
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().expect("threads");
+    let inputs = fixture.inputs.iter().cloned().map(FlexTensor::from_data).collect();
+    let outputs = pool.install(|| super::run(&fixture.call, inputs, &fixture.outputs(), level));
+    outputs.expect("a valid call").into_iter().map(FlexTensor::into_data).collect()
+}
+
+fn assert_one_result(fixture: &Fixture, levels: &[Level], thread_counts: &[usize]) {
+    let expected = run(fixture, Level::baseline(), 1);
+    for &level in levels {
+        for &threads in thread_counts {
+            assert!(
+                run(fixture, level, threads) == expected,
+                "{level:?}, {threads} threads: {:?}",
+                fixture.call
+            );
+        }
+    }
+}
+
+/// Enough elements for seven threads.
+const LARGE: usize = 7 << 17;
+
+#[test]
+fn sums_at_every_level_and_thread_count() {
+    for shape in
+        [[1, LARGE + 5000, 1], [2, LARGE / 10, 5], [1, LARGE / 70, 70], [LARGE / 50, 50, 1]]
+    {
+        assert_one_result(
+            &Fixture::scan(OperatorId::Sum, shape, DType::F32, None),
+            &levels(),
+            &[1, 2, 7],
+        );
+    }
+}
+
+#[test]
+fn every_operator_at_every_level() {
+    for &operator in OperatorId::ALL {
+        for (dtype, mask) in [
+            (DType::F32, None),
+            (DType::F16, Some(BoolStore::Native)),
+            (DType::BF16, None),
+            (DType::F64, None),
+        ] {
+            assert_one_result(&Fixture::scan(operator, [2, 4200, 1], dtype, mask), &levels(), &[1]);
+        }
+    }
+}
+
+#[test]
+fn shared_lanes_of_other_operators() {
+    for operator in
+        [OperatorId::RecurrenceGradient, OperatorId::LogSumExp, OperatorId::MaxWithPositions]
+    {
+        let fixture = Fixture::scan(operator, [1, 3 << 17, 1], DType::F32, Some(BoolStore::Native));
+        assert_one_result(&fixture, &[Level::new()], &[2, 7]);
+    }
+}
+
+#[test]
+fn indexing_at_every_level_and_thread_count() {
+    let actions =
+        |len: usize| [IndexAction::Read, IndexAction::Add, IndexAction::AddToZeros { len }];
+    for (shape, items) in [([1, 50, 100], LARGE / 100), ([9, 50, 1], LARGE / 9)] {
+        for action in actions(shape[1]) {
+            assert_one_result(
+                &Fixture::index(action, shape, items, DType::F32),
+                &levels(),
+                &[1, 2, 7],
+            );
+        }
+    }
+    // Halves, and a table that is mostly untouched.
+    for (dtype, rows) in [(DType::F16, 50), (DType::F32, 4000)] {
+        let fixture =
+            Fixture::index(IndexAction::AddToZeros { len: rows }, [1, rows, 1024], 900, dtype);
+        assert_one_result(&fixture, &[Level::new()], &[2, 7]);
+    }
+}

@@ -1,0 +1,202 @@
+//! Reading a tensor of any strides and type by flat index.
+
+use std::borrow::Cow;
+use std::marker::PhantomData;
+
+use burn_core::tensor::DType;
+use fearless_simd::Level;
+
+use super::convert::{Mover, reader};
+use super::number::Number;
+use crate::call::Spec;
+use crate::layout::{Axes, Order};
+
+/// A borrowed tensor, every element of which lies in valid memory.
+pub(crate) struct View<'a> {
+    origin: *mut u8,
+    pub(super) spec: Spec,
+    pub(super) strides: Vec<isize>,
+    writable: bool,
+    borrow: PhantomData<&'a mut [u8]>,
+}
+
+impl<'a> View<'a> {
+    /// # Safety
+    ///
+    /// Every element that `spec` and `strides` reach from `origin` must be initialised and aligned,
+    /// and nothing else may write it during `'a`. If `writable`, nothing else may read it either.
+    pub unsafe fn from_raw(
+        origin: *mut u8,
+        spec: Spec,
+        strides: Vec<isize>,
+        writable: bool,
+    ) -> Self {
+        Self { origin, spec, strides, writable, borrow: PhantomData }
+    }
+
+    /// A view whose first element is element `start` of `bytes`.
+    pub fn of_bytes(bytes: &'a [u8], start: usize, spec: Spec, strides: Vec<isize>) -> Self {
+        let offset = checked_origin(bytes, start, &spec, &strides);
+        // SAFETY: all elements were just found to lie in `bytes`, which is only read.
+        unsafe { Self::from_raw(bytes.as_ptr().add(offset).cast_mut(), spec, strides, false) }
+    }
+
+    pub fn of_unique_bytes(
+        bytes: &'a mut [u8],
+        start: usize,
+        spec: Spec,
+        strides: Vec<isize>,
+    ) -> Self {
+        let offset = checked_origin(bytes, start, &spec, &strides);
+        // SAFETY: all elements were just found to lie in `bytes`, which is borrowed exclusively.
+        unsafe { Self::from_raw(bytes.as_mut_ptr().add(offset), spec, strides, true) }
+    }
+
+    /// Where to write over this tensor, if that is allowed and it is dense in `order`.
+    pub(super) fn overwritable(&self, order: &Order) -> Option<*mut u8> {
+        (self.writable && self.axes(order, self.spec.sizes()).is_dense()).then_some(self.origin)
+    }
+
+    fn axes(&self, order: &Order, full: &[usize]) -> Axes {
+        let sizes = self.spec.sizes();
+        assert!(sizes.iter().zip(full).all(|(size, full)| size == full || *size == 1));
+        order.axes(full, sizes, &self.strides)
+    }
+
+    /// The tensor broadcast to `full`, and converted to `V` as it is read.
+    pub(super) fn source<V: Number>(
+        &self,
+        order: &Order,
+        full: &[usize],
+        level: Level,
+    ) -> Source<'_, V> {
+        self.source_as(self.spec.dtype, self.axes(order, full), level)
+    }
+
+    /// The tensor's bits, as the `V` of the same size.
+    pub(super) fn bits<V: Number>(&self, order: &Order, level: Level) -> Source<'_, V> {
+        assert_eq!(size_of::<V>(), self.spec.dtype.size());
+        self.source_as(V::DTYPE, self.axes(order, self.spec.sizes()), level)
+    }
+
+    /// A tensor of rank 1.
+    pub(super) fn list<V: Number>(&self, level: Level) -> Source<'_, V> {
+        let axes = Axes::line(self.spec.sizes()[0], self.strides[0]);
+        self.source_as(self.spec.dtype, axes, level)
+    }
+
+    fn source_as<V: Number>(&self, stored: DType, axes: Axes, level: Level) -> Source<'_, V> {
+        Source {
+            origin: self.origin,
+            element_size: stored.size() as isize,
+            elements: axes.elements(),
+            native: stored == V::DTYPE && axes.is_dense(),
+            mover: reader::<V>(stored),
+            axes,
+            level,
+            borrow: PhantomData,
+        }
+    }
+}
+
+/// The byte offset of element `start`, once every element is known to lie in `bytes`.
+fn checked_origin(bytes: &[u8], start: usize, spec: &Spec, strides: &[isize]) -> usize {
+    if spec.sizes().contains(&0) {
+        return 0;
+    }
+    let size = spec.dtype.size();
+    let axes = spec.sizes().iter().zip(strides);
+    let reaches = axes.map(|(&len, &stride)| (len as i128 - 1) * stride as i128);
+    let lowest: i128 = reaches.clone().filter(|&reach| reach < 0).sum();
+    let highest: i128 = reaches.filter(|&reach| reach > 0).sum();
+    let inside =
+        start as i128 + lowest >= 0 && start as i128 + highest < (bytes.len() / size) as i128;
+    let aligned = bytes.as_ptr().addr().is_multiple_of(size);
+    assert!(inside && aligned, "a tensor does not lie within its storage");
+    start * size
+}
+
+/// A view, read as `V` by flat index.
+pub(super) struct Source<'a, V> {
+    origin: *const u8,
+    element_size: isize,
+    axes: Axes,
+    pub elements: usize,
+    /// Dense and stored as `V`.
+    native: bool,
+    mover: Mover,
+    level: Level,
+    borrow: PhantomData<&'a [V]>,
+}
+
+// SAFETY: a source only reads. Whoever writes over its tensor promises that no one else is reading
+// that part.
+unsafe impl<V: Sync> Sync for Source<'_, V> {}
+
+impl<'a, V: Number> Source<'a, V> {
+    /// The elements where they lie, if they need no conversion.
+    #[inline]
+    pub fn borrow(&self, flat: usize, count: usize) -> Option<&'a [V]> {
+        assert!(flat + count <= self.elements);
+        if count == 0 {
+            return Some(&[]);
+        }
+        // SAFETY: a native source is `elements` consecutive values of `V`.
+        self.native.then(|| unsafe {
+            std::slice::from_raw_parts(self.origin.cast::<V>().add(flat), count)
+        })
+    }
+
+    /// The address of a dense tensor, and the size of its elements.
+    pub fn dense_memory(&self) -> Option<(usize, usize)> {
+        self.axes.is_dense().then(|| (self.origin.addr(), self.element_size as usize))
+    }
+
+    /// All the elements, copied only if need be.
+    pub fn to_dense(&self) -> Cow<'a, [V]> {
+        self.borrow(0, self.elements).map(Cow::Borrowed).unwrap_or_else(|| {
+            let mut copy = bytemuck::zeroed_vec(self.elements);
+            self.read(0, &mut copy);
+            Cow::Owned(copy)
+        })
+    }
+
+    pub fn read(&self, flat: usize, to: &mut [V]) {
+        // SAFETY: the slice is valid to write, and exclusive, so it is not part of the tensor.
+        unsafe { self.read_raw(flat, to.as_mut_ptr(), to.len()) }
+    }
+
+    /// # Safety
+    ///
+    /// `to` must be valid for `count` writes, and not part of the tensor.
+    pub unsafe fn read_raw(&self, flat: usize, to: *mut V, count: usize) {
+        assert!(flat + count <= self.elements);
+        let innermost = self.axes.0[0];
+        let mut done = 0;
+        while done < count {
+            let (offset, along) = self.locate(flat + done);
+            let run = (innermost.size - along).min(count - done);
+            // SAFETY: the run is within the tensor, as asserted, and within its innermost axis.
+            unsafe {
+                let from = self.origin.offset(offset * self.element_size);
+                (self.mover)(self.level, from, innermost.stride, to.add(done).cast(), run);
+            }
+            done += run;
+        }
+    }
+
+    /// An element's offset, and its place along the innermost axis.
+    fn locate(&self, flat: usize) -> (isize, usize) {
+        let [axes @ .., outermost] = &self.axes.0[..] else {
+            unreachable!("there is always an axis");
+        };
+        let (mut rest, mut offset, mut along) = (flat, 0, None);
+        for axis in axes {
+            let place = rest % axis.size;
+            along.get_or_insert(place);
+            offset += place as isize * axis.stride;
+            rest /= axis.size;
+        }
+        (offset + rest as isize * outermost.stride, along.unwrap_or(rest))
+    }
+}

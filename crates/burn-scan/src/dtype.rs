@@ -1,0 +1,43 @@
+//! The element types in which the kernels compute.
+
+use burn_core::backend::ops::FloatTensorOps;
+use burn_core::backend::{Dispatch, DispatchTensor, TensorMetadata};
+use burn_core::tensor::DType;
+
+pub(crate) fn is_integer(dtype: DType) -> bool {
+    dtype.is_int() || dtype.is_uint()
+}
+
+/// The type that holds running totals on the way from `input` to `output`.
+///
+/// Integers keep the input's sign, so that they compare as the caller stored them.
+pub(crate) fn accumulator(input: DType, output: DType) -> DType {
+    let wide = input.size().max(output.size()) == 8;
+    match (input.is_float(), input.is_int(), wide) {
+        (true, _, false) => DType::F32,
+        (true, _, true) => DType::F64,
+        (_, true, false) => DType::I32,
+        (_, true, true) => DType::I64,
+        (_, _, false) => DType::U32,
+        (_, _, true) => DType::U64,
+    }
+}
+
+/// A float type that holds every value of both.
+pub(crate) fn common_float(left: DType, right: DType) -> DType {
+    if left == right { left } else { accumulator(left, right) }
+}
+
+/// The least and the greatest value of an integer type.
+pub(crate) fn integer_range(dtype: DType) -> [i128; 2] {
+    let values = 1_i128 << (8 * dtype.size());
+    if dtype.is_int() { [-values / 2, values / 2 - 1] } else { [0, values - 1] }
+}
+
+/// Converts a float tensor, unless it has the type already.
+pub(crate) fn cast(tensor: DispatchTensor, dtype: DType) -> DispatchTensor {
+    if tensor.dtype() == dtype {
+        return tensor;
+    }
+    Dispatch::float_cast(tensor, dtype.into())
+}

@@ -1,0 +1,68 @@
+//! Calls for the kernels' own tests, which choose what the public API does not let a caller choose.
+
+use burn_core::tensor::{BoolStore, DType, TensorData};
+
+use crate::call::{Call, Dims, IndexAction, IndexCall, ScanCall, Spec};
+use crate::operators::OperatorId;
+
+pub(crate) struct Fixture {
+    pub call: Call,
+    pub inputs: Vec<TensorData>,
+}
+
+/// Values in `[0, 1)` with no pattern that a tile could follow.
+fn noise(shape: &[usize], seed: u64) -> impl Iterator<Item = f32> {
+    let step = |state: &u64| Some(state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1));
+    let states = std::iter::successors(Some(seed), step).skip(2);
+    states.take(shape.iter().product()).map(|state| (state >> 40) as f32 / (1 << 24) as f32)
+}
+
+fn values(shape: &[usize], seed: u64, dtype: DType) -> TensorData {
+    let values: Vec<f32> = noise(shape, seed).map(|value| 2. * value - 1.).collect();
+    TensorData::new(values, shape.to_vec()).convert_dtype(dtype)
+}
+
+impl Fixture {
+    /// A reverse scan along dim 1 with every input and output, and restarts if there is a `mask`.
+    pub fn scan(
+        operator: OperatorId,
+        shape: [usize; 3],
+        dtype: DType,
+        mask: Option<BoolStore>,
+    ) -> Self {
+        let signature = operator.signature();
+        let call = ScanCall {
+            reverse: true,
+            outputs: signature.outputs,
+            ..ScanCall::new(operator, Dims::only(1), dtype)
+        };
+        let mut inputs = Vec::from_iter(
+            (0..signature.inputs.len()).map(|input| values(&shape, input as u64, dtype)),
+        );
+        inputs.extend(mask.map(|store| {
+            let restarts: Vec<bool> = noise(&shape, 9).map(|value| value < 0.002).collect();
+            TensorData::new(restarts, shape).convert_dtype(DType::Bool(store))
+        }));
+        Self { call: Call::Scan(call), inputs }
+    }
+
+    /// Skewed indices along dim 1 of a table of `shape`.
+    pub fn index(action: IndexAction, shape: [usize; 3], items: usize, dtype: DType) -> Self {
+        let indices: Vec<i32> =
+            noise(&[items], 9).map(|value| (value.powi(3) * shape[1] as f32) as i32).collect();
+        let (table, added) =
+            (values(&shape, 0, dtype), values(&[shape[0], items, shape[2]], 1, dtype));
+        let mut inputs = match action {
+            IndexAction::Read => vec![table],
+            IndexAction::Add => vec![table, added],
+            IndexAction::AddToZeros { .. } => vec![added],
+        };
+        inputs.push(TensorData::new(indices, [items]));
+        Self { call: Call::Index(IndexCall { action, dim: 1 }), inputs }
+    }
+
+    pub fn outputs(&self) -> Vec<Spec> {
+        let spec = |data: &TensorData| Spec { shape: data.shape().clone(), dtype: data.dtype() };
+        self.call.outputs(&Vec::from_iter(self.inputs.iter().map(spec))).expect("a valid call")
+    }
+}

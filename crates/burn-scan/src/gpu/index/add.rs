@@ -1,0 +1,202 @@
+//! Sums each *group* of sorted items that name one row, in a fixed order and without atomics.
+//!
+//! A heavy group is summed as a tree: from its start, every whole run of 64 items makes a block of
+//! level 1, every whole run of 64 of those a block of level 2, and so on. A block of `size` items
+//! covers exactly one multiple of `size` in the sorted order, which gives it a slot of its own.
+
+use cubecl::prelude::*;
+
+use super::Job;
+use super::sort::sort;
+use crate::dtype::accumulator;
+use crate::gpu::limits::cube_dim;
+use crate::gpu::tensor::{Stream, Walked, buffer, scratch, types};
+
+/// The children of a block, and so the longest loop at any level.
+const BLOCK: usize = 64;
+
+pub(super) fn run(job: &Job, values: &Walked, output: &Walked) {
+    if job.items == 0 {
+        return;
+    }
+    let sorted = sort(job);
+    let (count, dtype) = (job.indices.elements(), output.tensor.dtype);
+    let vector = job.vector_size([values, output]);
+    // How many vectors each index stands for.
+    let spread = values.elements() / vector / count;
+    let levels = job.items.ilog(BLOCK) as usize;
+    let slots = |level: usize| count.div_ceil(BLOCK.pow(level as u32));
+    let wide = accumulator(dtype, dtype);
+    let block_vectors = (1..=levels).map(slots).sum::<usize>() * spread;
+    let blocks = scratch(output.tensor, block_vectors.max(1) * vector, wide);
+
+    // The last launch, for the groups themselves, has a slot for each item as level 0 would.
+    for level in (1..=levels).chain([0]) {
+        let groups = GroupsLaunch::new(
+            buffer(&sorted.rows),
+            buffer(&sorted.items),
+            count,
+            job.rows,
+            job.items,
+            job.inner / vector,
+            spread,
+            job.shared,
+        );
+        // SAFETY: sorted entries are read below `count`, each names an item that exists, only rows
+        // below `rows` are written, and `blocks` has `spread` vectors for each slot of each level.
+        unsafe {
+            sum_groups::launch_unchecked(
+                &output.tensor.client,
+                job.limits.grid_of_units(slots(level) * spread),
+                cube_dim(),
+                vector,
+                groups,
+                values.stream(),
+                buffer(&blocks),
+                buffer(output.tensor),
+                level,
+                levels,
+                types([dtype, wide]),
+            );
+        }
+    }
+}
+
+#[derive(CubeType, CubeLaunch)]
+struct Groups {
+    keys: Box<[u32]>,
+    numbers: Box<[u32]>,
+    count: usize,
+    rows: usize,
+    items: usize,
+    /// In vectors.
+    inner: usize,
+    spread: usize,
+    #[cube(comptime)]
+    shared: bool,
+}
+
+#[cube]
+impl Groups {
+    /// Whether there is a sorted entry `other`, in the group of entry `at`.
+    fn together(&self, at: usize, other: usize) -> bool {
+        let inside = min(other, self.count - 1);
+        let mut same = other == inside && self.keys[at] == self.keys[inside];
+        if !self.shared {
+            same = same && self.lane(at, 0usize) == self.lane(inside, 0usize);
+        }
+        same
+    }
+
+    /// The outer and inner place, as one number, of an entry's `copy`th vector.
+    fn lane(&self, at: usize, copy: usize) -> usize {
+        if self.shared { copy } else { self.numbers[at] as usize / self.items }
+    }
+
+    fn flat(&self, lane: usize, row: usize, rows: usize) -> usize {
+        (lane / self.inner * rows + row) * self.inner + lane % self.inner
+    }
+
+    fn item(&self, at: usize) -> usize {
+        if self.shared { self.numbers[at] as usize } else { self.numbers[at] as usize % self.items }
+    }
+
+    fn start_of_group(&self, at: usize) -> usize {
+        let mut low = 0usize;
+        let mut high = at;
+        while low < high {
+            let middle = (low + high) / 2;
+            if self.together(at, middle) {
+                high = middle;
+            } else {
+                low = middle + 1;
+            }
+        }
+        low
+    }
+
+    fn slots(&self, #[comptime] level: usize) -> usize {
+        self.count.div_ceil(comptime![BLOCK.pow(level as u32)])
+    }
+
+    /// Where the block of `level` that starts at entry `at` is kept.
+    fn block(&self, at: usize, copy: usize, #[comptime] level: usize) -> usize {
+        let size = comptime![BLOCK.pow(level as u32)];
+        let mut slot = at.div_ceil(size);
+        #[unroll]
+        for below in 1..level {
+            slot += self.slots(below);
+        }
+        slot * self.spread + copy
+    }
+}
+
+/// At a `level` above 0, sums the blocks of that level. At level 0, adds each group to its row.
+#[cube(launch_unchecked)]
+fn sum_groups<E: Numeric, A: Numeric, N: Size>(
+    groups: &Groups,
+    values: &Stream<E, N>,
+    blocks: &mut [Vector<A, N>],
+    output: &mut [Vector<E, N>],
+    #[comptime] level: usize,
+    #[comptime] levels: usize,
+    #[define(E, A)] _types: [ElemType; 2],
+) {
+    // Neighbouring units take neighbouring columns, and then neighbouring slots.
+    let width = if groups.shared { groups.inner } else { 1usize.runtime() };
+    let slots = groups.slots(level);
+    let slot = ABSOLUTE_POS / width % slots;
+    let copy = ABSOLUTE_POS / width / slots * width + ABSOLUTE_POS % width;
+    let size = comptime![BLOCK.pow(level as u32)];
+    let anchor = slot * size;
+    let row = groups.keys[anchor] as usize;
+    if copy >= groups.spread || row == groups.rows {
+        terminate!();
+    }
+    let lane = groups.lane(anchor, copy);
+
+    if level > 0 {
+        let start = anchor - (anchor - groups.start_of_group(anchor)) % size;
+        if groups.together(anchor, start + size - 1) {
+            let mut sum = Vector::<A, N>::new(A::from_int(0));
+            for child in 0..BLOCK {
+                let at = start + child * comptime![size / BLOCK];
+                sum +=
+                    part::<E, A, N>(groups, values, &*blocks, at, lane, copy, comptime![level - 1]);
+            }
+            blocks[groups.block(start, copy, level)] = sum;
+        }
+    } else if anchor == 0 || !groups.together(anchor, max(anchor, 1usize) - 1) {
+        let target = groups.flat(lane, row, groups.rows);
+        let mut sum = Vector::<A, N>::cast_from(output[target]);
+        let mut at = anchor;
+        #[unroll]
+        for from_top in 0..comptime![levels + 1] {
+            let part_level = comptime![levels - from_top];
+            let part_size = comptime![BLOCK.pow(part_level as u32)];
+            while groups.together(anchor, at + part_size - 1) {
+                sum += part::<E, A, N>(groups, values, &*blocks, at, lane, copy, part_level);
+                at += part_size;
+            }
+        }
+        output[target] = Vector::cast_from(sum);
+    }
+}
+
+/// The block of `level` that starts at entry `at`, which at level 0 is the item's own value.
+#[cube]
+fn part<E: Numeric, A: Numeric, N: Size>(
+    groups: &Groups,
+    values: &Stream<E, N>,
+    blocks: &[Vector<A, N>],
+    at: usize,
+    lane: usize,
+    copy: usize,
+    #[comptime] level: usize,
+) -> Vector<A, N> {
+    if level == 0 {
+        Vector::cast_from(values.vector(groups.flat(lane, groups.item(at), groups.items)))
+    } else {
+        blocks[groups.block(at, copy, level)]
+    }
+}

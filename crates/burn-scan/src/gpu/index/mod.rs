@@ -1,0 +1,74 @@
+//! Reading and adding at indices.
+
+mod add;
+mod read;
+mod rule;
+mod sort;
+
+use burn_cubecl::tensor::CubeTensor;
+
+use super::limits::Limits;
+use super::tensor::{self, VECTOR, Walked, order_of, sizes};
+use crate::call::{Dims, IndexAction, IndexCall, Spec};
+use crate::layout::Order;
+
+/// A table of `[outer, rows, inner]`, and values of `[outer, items, inner]`.
+struct Job<'a> {
+    rows: usize,
+    items: usize,
+    inner: usize,
+    indices: Walked<'a>,
+    /// One index for each item, rather than for each value.
+    shared: bool,
+    limits: Limits,
+}
+
+impl Job<'_> {
+    /// How many columns of these tensors one unit can take at a time.
+    fn vector_size<const COUNT: usize>(&self, tensors: [&Walked; COUNT]) -> usize {
+        let aligned = self.shared && self.inner.is_multiple_of(VECTOR);
+        if aligned && tensors.into_iter().all(Walked::is_vectorizable) { VECTOR } else { 1 }
+    }
+}
+
+pub(super) fn run(
+    call: &IndexCall,
+    inputs: Vec<CubeTensor>,
+    spec: &Spec,
+    limits: Limits,
+) -> CubeTensor {
+    let (first, indices) = (&inputs[0], &inputs[inputs.len() - 1]);
+    let order = order_of(first, Dims::only(call.dim));
+    let Order { len, inner, .. } = order;
+    let shared = sizes(indices).len() == 1;
+    let job = Job {
+        rows: if call.action == IndexAction::Read { len } else { spec.sizes()[call.dim] },
+        items: sizes(indices)[if shared { 0 } else { call.dim }],
+        inner,
+        indices: if shared { Walked::list(indices) } else { Walked::new(indices, &order) },
+        shared,
+        limits,
+    };
+    let first = Walked::new(first, &order);
+    let in_place = call.action == IndexAction::Add && first.is_overwritable(spec);
+    let output =
+        if in_place { first.tensor.clone() } else { tensor::output(first.tensor, spec, &order) };
+    if spec.sizes().contains(&0) {
+        return output;
+    }
+    let target = Walked::new(&output, &order);
+    match call.action {
+        IndexAction::Read => read::run(&job, &first, &target),
+        IndexAction::Add => {
+            if !in_place {
+                read::copy(Some(&first), &target, limits);
+            }
+            add::run(&job, &Walked::new(&inputs[1], &order), &target);
+        }
+        IndexAction::AddToZeros { .. } => {
+            read::copy(None, &target, limits);
+            add::run(&job, &first, &target);
+        }
+    }
+    output
+}

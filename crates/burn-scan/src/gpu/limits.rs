@@ -1,0 +1,99 @@
+//! What a device can hold and launch.
+
+use burn_core::tensor::DType;
+use cubecl::client::Client;
+use cubecl::prelude::{CubeCount, CubeDim};
+
+use crate::call::Spec;
+use crate::dtype::is_integer;
+use crate::refusal::{Result, require};
+
+/// Units in every cube: the most that WebGPU guarantees.
+pub(super) const UNITS: usize = 256;
+/// Kernels count in 32 bits, with room for the units that a launch rounds up to.
+pub(super) const MAX_ELEMENTS: usize = i32::MAX as usize;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limits {
+    pub shared_bytes: usize,
+    pub units: usize,
+    /// Storage buffers in one kernel, CubeCL's own included.
+    pub buffers: usize,
+    pub cubes_per_axis: usize,
+    pub buffer_bytes: u64,
+}
+
+impl Limits {
+    /// The least that WebGPU allows an adapter to offer, and that the kernels need.
+    pub const MINIMUM: Self = Self {
+        shared_bytes: 16 << 10,
+        units: UNITS,
+        buffers: 8,
+        cubes_per_axis: 65535,
+        buffer_bytes: 128 << 20,
+    };
+
+    pub fn of(client: &Client) -> Self {
+        let properties = client.properties();
+        let hardware = &properties.hardware;
+        Self {
+            shared_bytes: hardware.max_shared_memory_size,
+            units: hardware.max_units_per_cube.min(hardware.max_cube_dim.0) as usize,
+            // CubeCL holds one back for Metal, which has far more than any kernel here takes.
+            buffers: hardware.max_bindings as usize + 1,
+            cubes_per_axis: hardware.max_cube_count.0.min(hardware.max_cube_count.1) as usize,
+            buffer_bytes: properties.memory.max_page_size,
+        }
+    }
+
+    pub fn admit(&self, inputs: &[Spec], outputs: &[Spec]) -> Result<()> {
+        let least = Self::MINIMUM;
+        require!(
+            self.units >= least.units
+                && self.shared_bytes >= least.shared_bytes
+                && self.buffers >= least.buffers,
+            "the device offers {self:?}, and the kernels need WebGPU's minimum, {least:?}"
+        );
+        // Indices are sorted as 4-byte words, however narrow or broadcast they are.
+        let indices = inputs.iter().skip(1).filter(|input| is_integer(input.dtype));
+        let sorted = indices.map(|indices| Spec { dtype: DType::U32, ..indices.clone() });
+        for buffer in outputs.iter().cloned().chain(sorted) {
+            require!(
+                buffer.bytes() <= u128::from(self.buffer_bytes),
+                "a tensor of shape {:?} takes {} bytes, and a buffer on this device holds at most {}",
+                buffer.sizes(),
+                buffer.bytes(),
+                self.buffer_bytes
+            );
+        }
+        for tensor in inputs.iter().chain(outputs) {
+            let elements = tensor.bytes() / tensor.dtype.size() as u128;
+            let longest = tensor.sizes().iter().max().map_or(0, |&size| size as u128);
+            require!(
+                elements.max(longest) <= MAX_ELEMENTS as u128,
+                "a tensor of shape {:?} has {elements} elements, and a GPU kernel addresses at most {MAX_ELEMENTS}",
+                tensor.sizes()
+            );
+        }
+        Ok(())
+    }
+
+    /// The sides of a grid of at least `cubes` cubes, with less than one row to spare.
+    pub(super) fn grid_sides(&self, cubes: usize) -> [usize; 2] {
+        let rows = cubes.div_ceil(self.cubes_per_axis);
+        [cubes.div_ceil(rows), rows]
+    }
+
+    pub(super) fn grid(&self, cubes: usize) -> CubeCount {
+        let [columns, rows] = self.grid_sides(cubes);
+        CubeCount::new_2d(columns as u32, rows as u32)
+    }
+
+    pub(super) fn grid_of_units(&self, units: usize) -> CubeCount {
+        self.grid(units.div_ceil(UNITS))
+    }
+}
+
+pub(super) fn cube_dim() -> CubeDim {
+    CubeDim::new_1d(UNITS as u32)
+}

@@ -1,0 +1,34 @@
+//! CubeCL kernels. They use shared memory and no plane operations, so every adapter runs the same
+//! code, and no unit turns a loop more than a few thousand times: some drivers end longer ones.
+
+mod index;
+mod limits;
+mod offsets;
+mod scan;
+mod tensor;
+#[cfg(all(test, feature = "wgpu"))]
+mod tests;
+
+use burn_cubecl::kernel::untile;
+use burn_cubecl::tensor::CubeTensor;
+
+pub(crate) use limits::Limits;
+
+use crate::call::{Call, Spec};
+use crate::refusal::Result;
+
+/// Runs a call that `limits` admit.
+pub(crate) fn run(
+    call: &Call,
+    inputs: Vec<CubeTensor>,
+    outputs: &[Spec],
+    limits: Limits,
+) -> Result<Vec<CubeTensor>> {
+    let inputs: Vec<CubeTensor> = inputs.into_iter().map(untile).collect();
+    inputs.iter().try_for_each(tensor::require_in_buffer)?;
+    Ok(match call {
+        Call::Scan(call) => scan::run(call, inputs, outputs, limits),
+        Call::Index(call) => vec![index::run(call, inputs, &outputs[0], limits)],
+        Call::MarkOffsets { .. } => vec![offsets::mark(&inputs[0], &outputs[0], limits)],
+    })
+}

@@ -1,0 +1,208 @@
+//! Where a unit's leaf lies, and reading and writing it.
+
+use cubecl::prelude::*;
+
+use super::plan::Tiling;
+use super::traced::{Accumulator, to_position};
+use crate::gpu::limits::UNITS;
+use crate::gpu::tensor::Stream;
+use crate::layout::FAN;
+
+/// [`Lanes`](crate::layout::Lanes) and their spans.
+#[derive(CubeType, CubeLaunch)]
+pub(super) struct Extent {
+    pub lanes: usize,
+    pub len: usize,
+    pub inner: usize,
+    pub per_row: usize,
+    pub row_len: usize,
+    pub first: usize,
+    pub spans: usize,
+    pub tiles_per_span: usize,
+    pub reverse: u32,
+}
+
+/// A unit's place. Steps count in scan order from the start of its lane.
+#[derive(CubeType)]
+pub(super) struct Seat {
+    /// Teams past the last repeat its work, to keep the barriers uniform, and write nothing.
+    pub active: bool,
+    pub team: usize,
+    pub team_in_cube: usize,
+    pub leaf: usize,
+    pub lane: usize,
+    pub span: usize,
+    pub column: usize,
+    pub len: usize,
+    pub reverse: bool,
+    inner: usize,
+    /// The flat index, and the position along its row, of the lane's lowest element.
+    origin: usize,
+    lowest_position: usize,
+}
+
+#[cube]
+impl Seat {
+    pub fn new(extent: &Extent, cube: usize, #[comptime] tiling: Tiling) -> Seat {
+        let teams_in_cube = comptime![UNITS / tiling.leaves];
+        let unit = UNIT_POS as usize;
+        let team_in_cube = if tiling.across { unit % teams_in_cube } else { unit / tiling.leaves };
+        let leaf = if tiling.across { unit / teams_in_cube } else { unit % tiling.leaves };
+        let wanted = cube * teams_in_cube + team_in_cube;
+        let team = min(wanted, extent.lanes * extent.spans * extent.inner - 1);
+        let column = team % extent.inner;
+        let lane = team / extent.inner / extent.spans;
+        let lowest_position = extent.first + lane % extent.per_row * extent.len;
+        Seat {
+            active: team == wanted,
+            team,
+            team_in_cube,
+            leaf,
+            lane,
+            span: team / extent.inner % extent.spans,
+            column,
+            len: extent.len,
+            reverse: extent.reverse != 0,
+            inner: extent.inner,
+            origin: (lane / extent.per_row * extent.row_len + lowest_position) * extent.inner
+                + column,
+            lowest_position,
+        }
+    }
+
+    /// The lowest index in the lane of `count` steps from `step`. Steps past the end repeat the
+    /// last, so that no read needs a branch; they come after every result that is kept.
+    fn index(&self, step: usize, #[comptime] count: usize) -> usize {
+        let inside = min(step, self.len - count);
+        select(self.reverse, self.len - count - inside, inside)
+    }
+
+    pub fn flat(&self, step: usize) -> usize {
+        self.origin + self.index(step, 1usize) * self.inner
+    }
+
+    pub fn position(&self, step: usize) -> usize {
+        self.lowest_position + self.index(step, 1usize)
+    }
+
+    /// The first step of this unit's leaf in the tile that starts at `tile`.
+    pub fn start(&self, tile: usize, #[comptime] tiling: Tiling) -> usize {
+        tile + self.leaf * tiling.steps
+    }
+
+    fn staged_at(&self, in_tile: usize, #[comptime] tiling: Tiling) -> usize {
+        self.team_in_cube * comptime![tiling.leaves * (FAN + 1)] + in_tile + in_tile / FAN
+    }
+
+    /// Where component `part` of the vector at `in_tile` is staged.
+    fn staged_part(
+        &self,
+        in_tile: usize,
+        #[comptime] part: usize,
+        #[comptime] tiling: Tiling,
+    ) -> usize {
+        let mirrored = comptime![tiling.vector - 1 - part];
+        self.staged_at(in_tile, tiling) + select(self.reverse, mirrored, part)
+    }
+
+    /// This unit's leaf of the tile that starts at step `tile`, read `ahead` steps on.
+    pub fn load<E: Numeric, N: Size>(
+        &self,
+        stream: &Stream<E, N>,
+        tile: usize,
+        ahead: usize,
+        stage: &mut Shared<[Accumulator]>,
+        #[comptime] tiling: Tiling,
+    ) -> Sequence<Accumulator> {
+        let mut values = Sequence::<Accumulator>::new();
+        if tiling.staged {
+            let mut vectors = Sequence::<Vector<E, N>>::new();
+            #[unroll]
+            for round in 0..comptime![FAN / tiling.vector] {
+                let step = tile + (round * tiling.leaves + self.leaf) * tiling.vector + ahead;
+                vectors.push(
+                    stream.vector((self.origin + self.index(step, tiling.vector)) / tiling.vector),
+                );
+            }
+            sync_cube();
+            #[unroll]
+            for round in 0..comptime![FAN / tiling.vector] {
+                let in_tile = (round * tiling.leaves + self.leaf) * tiling.vector;
+                #[unroll]
+                for part in 0..tiling.vector {
+                    stage[self.staged_part(in_tile, part, tiling)] =
+                        Accumulator::cast_from(vectors[round].extract(part));
+                }
+            }
+            sync_cube();
+            let leaf = self.staged_at(self.leaf * FAN, tiling);
+            #[unroll]
+            for step in 0..FAN {
+                values.push(stage[leaf + step]);
+            }
+        } else {
+            let start = self.start(tile, tiling) + ahead;
+            #[unroll]
+            for step in 0..tiling.steps {
+                values.push(Accumulator::cast_from(stream.element(self.flat(start + step))));
+            }
+        }
+        values
+    }
+
+    /// Writes this unit's leaf.
+    pub fn store<E: Numeric, N: Size>(
+        &self,
+        output: &mut Stream<E, N>,
+        values: &Sequence<Accumulator>,
+        tile: usize,
+        stage: &mut Shared<[Accumulator]>,
+        #[comptime] positions: bool,
+        #[comptime] tiling: Tiling,
+    ) {
+        let end = select(self.active, self.len, 0usize);
+        if tiling.staged {
+            let leaf = self.staged_at(self.leaf * FAN, tiling);
+            sync_cube();
+            #[unroll]
+            for step in 0..FAN {
+                stage[leaf + step] = values[step];
+            }
+            sync_cube();
+            #[unroll]
+            for round in 0..comptime![FAN / tiling.vector] {
+                let in_tile = (round * tiling.leaves + self.leaf) * tiling.vector;
+                let mut vector = Vector::<E, N>::empty();
+                #[unroll]
+                for part in 0..tiling.vector {
+                    vector.insert(
+                        part,
+                        stored::<E>(stage[self.staged_part(in_tile, part, tiling)], positions),
+                    );
+                }
+                if tile + in_tile < end {
+                    output.set(
+                        (self.origin + self.index(tile + in_tile, tiling.vector)) / tiling.vector,
+                        vector,
+                    );
+                }
+            }
+        } else {
+            let start = self.start(tile, tiling);
+            #[unroll]
+            for step in 0..tiling.steps {
+                if start + step < end {
+                    output.set(
+                        self.flat(start + step),
+                        Vector::new(stored::<E>(values[step], positions)),
+                    );
+                }
+            }
+        }
+    }
+}
+
+#[cube]
+fn stored<E: Numeric>(value: Accumulator, #[comptime] positions: bool) -> E {
+    if positions { E::cast_from(to_position(value)) } else { E::cast_from(value) }
+}

@@ -1,0 +1,141 @@
+//! A [`Value`] whose arithmetic appends instructions to a kernel.
+
+use std::ops::{BitAnd, BitOr, Not};
+
+use cubecl::prelude::*;
+
+use super::double;
+use crate::operators::{POSITION_BIAS, Value};
+
+define_scalar!(pub(super) Accumulator);
+
+/// A value of type `T` in the kernel that `scope` is building.
+#[derive(Clone, Copy)]
+pub(super) struct Traced<'a, T> {
+    pub scope: &'a Scope,
+    pub value: NativeExpand<T>,
+}
+
+impl<'a, T> Traced<'a, T> {
+    fn with<U>(&self, value: NativeExpand<U>) -> Traced<'a, U> {
+        Traced { scope: self.scope, value }
+    }
+}
+
+/// Defines a method by the kernel code that it stands for.
+macro_rules! traced {
+    ($($method:ident($this:ident $(, $other:ident)?: $input:ty) -> $output:ty $body:block)+) => {$(
+        fn $method(self $(, $other: Self)?) -> Traced<'a, $output> {
+            #[cube]
+            fn code($this: $input $(, $other: $input)?) -> $output $body
+            self.with(code::expand(self.scope, self.value $(, $other.value)?))
+        }
+    )+};
+}
+
+impl<'a> BitAnd for Traced<'a, bool> {
+    type Output = Self;
+    traced! { bitand(this, other: bool) -> bool { this && other } }
+}
+
+impl<'a> BitOr for Traced<'a, bool> {
+    type Output = Self;
+    traced! { bitor(this, other: bool) -> bool { this || other } }
+}
+
+impl<'a> Not for Traced<'a, bool> {
+    type Output = Self;
+    traced! { not(this: bool) -> bool { !this } }
+}
+
+impl<'a> Value for Traced<'a, Accumulator> {
+    type Mask = Traced<'a, bool>;
+
+    fn constant(self, value: u8) -> Self {
+        self.with(Accumulator::__expand_cast_from(self.scope, NativeExpand::from(u32::from(value))))
+    }
+
+    fn no_position(self) -> Self {
+        self.with(of_position::expand(self.scope, NativeExpand::from(-1i32)))
+    }
+
+    fn choose(mask: Self::Mask, chosen: Self, otherwise: Self) -> Self {
+        mask.with(select::expand(mask.scope, mask.value, chosen.value, otherwise.value))
+    }
+
+    traced! {
+        plus(this, other: Accumulator) -> Accumulator { this + other }
+        minus(this, other: Accumulator) -> Accumulator { this - other }
+        times(this, other: Accumulator) -> Accumulator { this * other }
+        equals(this, other: Accumulator) -> bool { this == other }
+        at_least(this, other: Accumulator) -> bool { this >= other }
+    }
+
+    fn exponential(self) -> Self {
+        self.with(exp::expand(self.scope, self.value))
+    }
+
+    fn logarithm(self) -> Self {
+        self.with(ln::expand(self.scope, self.value))
+    }
+
+    fn nan(self) -> Self::Mask {
+        self.with(is_nan::expand(self.scope, self.value))
+    }
+
+    fn infinite(self) -> Self::Mask {
+        self.with(is_infinite::expand(self.scope, self.value))
+    }
+}
+
+#[cube]
+fn exp(value: Accumulator) -> Accumulator {
+    let element = elem_type_of::<Accumulator>();
+    if comptime![element.size() == 8] {
+        Accumulator::cast_from(double::exp(f64::cast_from(value)))
+    } else {
+        value.exp()
+    }
+}
+
+#[cube]
+fn ln(value: Accumulator) -> Accumulator {
+    let element = elem_type_of::<Accumulator>();
+    if comptime![element.size() == 8] {
+        Accumulator::cast_from(double::ln(f64::cast_from(value)))
+    } else {
+        value.ln()
+    }
+}
+
+#[cube]
+fn is_nan(value: Accumulator) -> bool {
+    let element = elem_type_of::<Accumulator>();
+    if comptime![element.is_float()] { value.is_nan() } else { false.runtime() }
+}
+
+#[cube]
+fn is_infinite(value: Accumulator) -> bool {
+    let element = elem_type_of::<Accumulator>();
+    if comptime![element.is_float()] { value.is_inf() } else { false.runtime() }
+}
+
+#[cube]
+pub(super) fn of_position(position: i32) -> Accumulator {
+    let element = elem_type_of::<Accumulator>();
+    if comptime![element.is_float() && element.size() == 4] {
+        Accumulator::reinterpret(position + POSITION_BIAS)
+    } else {
+        Accumulator::cast_from(position)
+    }
+}
+
+#[cube]
+pub(super) fn to_position(value: Accumulator) -> i32 {
+    let element = elem_type_of::<Accumulator>();
+    if comptime![element.is_float() && element.size() == 4] {
+        i32::reinterpret(value) - POSITION_BIAS
+    } else {
+        i32::cast_from(value)
+    }
+}

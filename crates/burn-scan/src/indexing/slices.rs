@@ -1,0 +1,73 @@
+//! One list of indices that names whole slices.
+
+use burn_core::tensor::kind::{Basic, Numeric};
+use burn_core::tensor::{AsIndex, Int, Tensor};
+
+/// The slices of `x` at `indices` along `dim`: `y[.., j, ..] = x[.., indices[j], ..]`.
+///
+/// Takes Float, Int and Bool tensors, and follows [the index rule](crate#indices).
+///
+/// # Gradient
+///
+/// [`index_add`] of the upstream gradient into zeros.
+///
+/// # Panics
+///
+/// If `dim` is out of range, if an index is out of range on a CPU backend, and on what
+/// [the crate refuses](crate#panics).
+///
+/// # Example
+///
+/// ```
+/// use burn::tensor::{Device, Tensor};
+///
+/// let device = Device::flex();
+/// let table = Tensor::<2>::from_floats([[1., 2.], [3., 4.], [5., 6.]], &device);
+/// let rows = burn_scan::index_select(table, 0, Tensor::from_ints([-1, 0], &device));
+/// assert_eq!(rows.into_data(), [[5f32, 6.], [1., 2.]].into());
+/// ```
+#[track_caller]
+#[must_use]
+pub fn index_select<const D: usize, K: Basic>(
+    x: Tensor<D, K>,
+    dim: impl AsIndex,
+    indices: Tensor<1, Int>,
+) -> Tensor<D, K> {
+    super::apply("index_select", x, dim, indices, None)
+}
+
+/// `x` with slices added at `indices` along `dim`: `y[.., indices[j], ..] += values[.., j, ..]`.
+///
+/// Takes Float and Int tensors, and follows [the index rule](crate#indices). Repeated indices add
+/// up, with the same bits on every run and thread count of one backend. f16 and bf16 accumulate in
+/// f32 and round once.
+///
+/// # Gradient
+///
+/// The upstream gradient for `x`, and [`index_select`] of it for `values`.
+///
+/// # Panics
+///
+/// As [`index_select`] does, and unless `values` has the shape and dtype that it would return.
+///
+/// # Example
+///
+/// ```
+/// use burn::tensor::{Device, Tensor};
+///
+/// let device = Device::flex();
+/// let bins = Tensor::from_ints([2, 0, 2], &device);
+/// let weights = Tensor::<1>::from_floats([1., 2., 3.], &device);
+/// let totals = burn_scan::index_add(Tensor::zeros([3], &device), 0, bins, weights);
+/// assert_eq!(totals.into_data(), [2f32, 0., 4.].into());
+/// ```
+#[track_caller]
+#[must_use]
+pub fn index_add<const D: usize, K: Numeric>(
+    x: Tensor<D, K>,
+    dim: impl AsIndex,
+    indices: Tensor<1, Int>,
+    values: Tensor<D, K>,
+) -> Tensor<D, K> {
+    super::apply("index_add", x, dim, indices, Some(values))
+}

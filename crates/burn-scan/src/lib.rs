@@ -1,0 +1,75 @@
+//! Differentiable scans and selections for [Burn](https://burn.dev), with their own kernels.
+//!
+//! ```
+//! use burn::tensor::{Device, Tensor};
+//! use burn_scan::{cumsum, select};
+//!
+//! let device = Device::flex().autodiff();
+//! let x = Tensor::<2>::from_floats([[4., 2., 5.], [2., 1., 2.]], &device).require_grad();
+//! let last_row: Tensor<1> = select(cumsum(x.clone(), 1), 0, -1);
+//! let gradient = x.grad(&last_row.sum().backward()).unwrap();
+//! assert_eq!(gradient.into_data(), [[0f32, 0., 0.], [3., 2., 1.]].into());
+//! ```
+//!
+//! These are free functions because `Tensor`'s own methods would shadow a trait's. A tensor that is
+//! passed by value, and that nothing else holds, is scanned or added to in place.
+//!
+//! | Kind | Functions |
+//! |---|---|
+//! | Scans, with the options of [`Scan`] | [`cumsum`], [`cumprod`], [`cummax`], [`cummin`], [`cummax_with_indices`], [`cummin_with_indices`], [`logcumsumexp`], [`linear_recurrence`] |
+//! | Reading at indices | [`select`], [`index_select`], [`gather`] |
+//! | Adding at indices | [`index_add`], [`scatter_add`] |
+//!
+//! # Features
+//!
+//! Turn on the feature of each backend that you use: `flex` (default), `ndarray`, `wgpu`, `vulkan`,
+//! `metal`, `cuda`, `rocm` or `remote`. `autodiff` (default) brings the backward rules. Features
+//! that begin with `_` are internal.
+//!
+//! # Indices
+//!
+//! A negative index counts from the end. One that is out of range never yields a plausible number.
+//! A host integer, or a tensor on a CPU backend, panics with the index and the length. A GPU cannot
+//! report it without a wait, so there it adds nothing, and reads NaN, the least value of a signed
+//! type, the greatest of an unsigned one, or `false`. [`check_indices`] gives the error anywhere.
+//!
+//! # Panics
+//!
+//! Every operator panics at the call, with the cause, and leaves the device usable, if:
+//!
+//! - its tensors are on different devices, or one is quantized;
+//! - the device lacks the dtype of an input or of the output;
+//! - the device cannot hold the output, or on a GPU a tensor has 2^31 elements or more;
+//! - the backend, or autodiff, is on in Burn but its feature is off here.
+#![warn(missing_docs)]
+#![cfg_attr(
+    not(all(feature = "autodiff", feature = "flex", feature = "_gpu")),
+    allow(unused, reason = "shared code serves backends that are off; a full build checks it")
+)]
+
+mod backends;
+mod call;
+#[cfg(feature = "_cpu")]
+mod cpu;
+mod dtype;
+#[cfg(test)]
+mod fixtures;
+#[cfg(feature = "_gpu")]
+mod gpu;
+mod indexing;
+mod layout;
+mod operators;
+mod refusal;
+mod scan;
+mod tape;
+
+#[cfg(feature = "remote")]
+pub use backends::register_scan_ops;
+pub use indexing::{
+    IndexError, SelectIndex, check_indices, gather, index_add, index_select, scatter_add, select,
+};
+pub use operators::{
+    cummax, cummax_with_indices, cummin, cummin_with_indices, cumprod, cumsum, linear_recurrence,
+    logcumsumexp,
+};
+pub use scan::Scan;

@@ -1,0 +1,110 @@
+use burn_core::backend::DispatchTensor;
+use burn_core::tensor::Tensor;
+
+use super::{Element, MAX_OUTPUTS, Operator, OperatorId, Signature, Value};
+use crate::Scan;
+use crate::call::ScanCall;
+use crate::refusal::Result;
+use crate::tape::{Gradients, Tape};
+
+/// `y[t] = ln(exp(x[0]) + ... + exp(x[t]))`, without overflow.
+///
+/// An element of `-inf` adds nothing, and an exclusive scan starts from `-inf`.
+///
+/// # Gradient
+///
+/// `dx[t]` is the sum of `dy[s] * exp(x[t] - y[s])` over `s >= t`, and 0 where `x[t]` is `-inf`.
+///
+/// # Panics
+///
+/// On bad options (see [`Scan`]), and on what [the crate refuses](crate#panics).
+///
+/// # Example
+///
+/// ```
+/// use burn::tensor::{Device, Tensor};
+///
+/// let x = Tensor::<1>::from_floats([1000., f32::NEG_INFINITY, 1000.], &Device::flex());
+/// let sums = burn_scan::logcumsumexp(x, 0);
+/// assert_eq!(sums.into_data(), [1000., 1000., 1000. + 2f32.ln()].into());
+/// ```
+#[track_caller]
+#[must_use]
+pub fn logcumsumexp<const D: usize>(x: Tensor<D>, scan: impl Into<Scan>) -> Tensor<D> {
+    scan.into().apply("logcumsumexp", OperatorId::LogSumExp, x)
+}
+
+/// The state `[peak, scale]` stands for `scale * exp(peak)`.
+pub(super) struct LogSumExp;
+
+impl Operator for LogSumExp {
+    const SIGNATURE: Signature =
+        Signature { fields: 2, saves_inputs: &[0], saves_output: true, ..Signature::PLAIN };
+
+    fn identity<V: Value>(lowest: V, _highest: V) -> [V; 2] {
+        [lowest, lowest.constant(0)]
+    }
+
+    #[inline(always)]
+    fn lift<V: Value>(element: &Element<V>) -> [V; 2] {
+        let x = element.inputs[0];
+        [x, x.constant(1)]
+    }
+
+    #[inline(always)]
+    fn combine<V: Value>(earlier: [V; 2], later: [V; 2]) -> [V; 2] {
+        let rises = later[0].at_least(earlier[0]);
+        let high = |field: usize| V::choose(rises, later[field], earlier[field]);
+        let low = |field: usize| V::choose(rises, earlier[field], later[field]);
+        // Equal infinities have no difference.
+        let gap = V::choose(low(0).equals(high(0)), low(0).constant(0), low(0).minus(high(0)));
+        // A GPU's `exp` need not keep a NaN.
+        let ratio = V::choose(gap.nan(), gap, gap.exponential());
+        [high(0), high(1).plus(low(1).times(ratio))]
+    }
+
+    #[inline(always)]
+    fn finish<V: Value>([peak, scale]: [V; 2], _element: &Element<V>) -> [V; MAX_OUTPUTS] {
+        let excess = V::choose(scale.zero() | scale.nan(), scale, scale.logarithm());
+        [peak.plus(excess); MAX_OUTPUTS]
+    }
+
+    fn backward(call: &ScanCall, tape: Tape, upstream: DispatchTensor) -> Result<Gradients> {
+        tape.gradient_by(call, OperatorId::LogSumExpGradient, upstream)
+    }
+}
+
+/// Sums `dy * exp(-y)` in the same scaled form, and multiplies by `exp(x)`.
+pub(super) struct LogSumExpGradient;
+
+impl Operator for LogSumExpGradient {
+    const SIGNATURE: Signature = Signature::GRADIENT;
+
+    fn identity<V: Value>(lowest: V, highest: V) -> [V; 2] {
+        LogSumExp::identity(lowest, highest)
+    }
+
+    #[inline(always)]
+    fn lift<V: Value>(element: &Element<V>) -> [V; 2] {
+        let [upstream, _, y, _] = element.inputs;
+        let (empty, zero) = (is_lowest(y), y.constant(0));
+        [V::choose(empty, y, zero.minus(y)), V::choose(empty, zero, upstream)]
+    }
+
+    #[inline(always)]
+    fn combine<V: Value>(earlier: [V; 2], later: [V; 2]) -> [V; 2] {
+        LogSumExp::combine(earlier, later)
+    }
+
+    #[inline(always)]
+    fn finish<V: Value>([peak, scale]: [V; 2], element: &Element<V>) -> [V; MAX_OUTPUTS] {
+        let x = element.inputs[1];
+        let gradient = scale.times(peak.plus(x).exponential());
+        [V::choose(is_lowest(x) | scale.zero(), x.constant(0), gradient); MAX_OUTPUTS]
+    }
+}
+
+#[inline(always)]
+fn is_lowest<V: Value>(value: V) -> V::Mask {
+    value.infinite() & value.constant(0).at_least(value)
+}

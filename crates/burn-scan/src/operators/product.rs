@@ -1,0 +1,102 @@
+use burn_core::backend::DispatchTensor;
+use burn_core::tensor::{Tensor, kind::Numeric};
+
+use super::recurrence::RecurrenceGradient;
+use super::{Element, MAX_OUTPUTS, Operator, OperatorId, Signature, Value};
+use crate::Scan;
+use crate::call::ScanCall;
+use crate::refusal::Result;
+use crate::tape::{Gradients, Tape};
+
+/// Running products: `y[t] = x[0] * ... * x[t]`, for Float and Int tensors.
+///
+/// Integers wrap. An exclusive scan starts from 1. Factors are multiplied in groups, and a group can
+/// overflow or underflow where a loop would not; after a zero, finite factors always give zero.
+///
+/// # Gradient
+///
+/// `dx[t] = g[t] * y[t-1]`, where `g[t] = dy[t] + x[t+1] * g[t+1]`. Nothing is divided, so zeros
+/// and tiny factors are safe.
+///
+/// # Panics
+///
+/// On bad options (see [`Scan`]), and on what [the crate refuses](crate#panics).
+///
+/// # Example
+///
+/// ```
+/// use burn::tensor::{Device, Tensor};
+///
+/// let x = Tensor::<1>::from_floats([2., 3., 0., 4.], &Device::flex());
+/// assert_eq!(burn_scan::cumprod(x, 0).into_data(), [2f32, 6., 0., 0.].into());
+/// ```
+#[track_caller]
+#[must_use]
+pub fn cumprod<const D: usize, K: Numeric>(x: Tensor<D, K>, scan: impl Into<Scan>) -> Tensor<D, K> {
+    scan.into().apply("cumprod", OperatorId::Product, x)
+}
+
+/// The state is the product, and whether any factor was infinite or NaN. That tells an infinite
+/// input, which times zero is NaN, from a group of factors that overflowed.
+pub(super) struct Product;
+
+impl Operator for Product {
+    const SIGNATURE: Signature = Signature {
+        fields: 2,
+        integers: true,
+        saves_inputs: &[0],
+        saves_output: true,
+        ..Signature::PLAIN
+    };
+
+    fn identity<V: Value>(lowest: V, _highest: V) -> [V; 2] {
+        [lowest.constant(1), lowest.constant(0)]
+    }
+
+    #[inline(always)]
+    fn lift<V: Value>(element: &Element<V>) -> [V; 2] {
+        let x = element.inputs[0];
+        [x, x.flag(x.nan() | x.infinite())]
+    }
+
+    #[inline(always)]
+    fn combine<V: Value>([left, left_wild]: [V; 2], [right, right_wild]: [V; 2]) -> [V; 2] {
+        let finite_factors = left_wild.zero() & right_wild.zero();
+        let product = V::choose(finite_factors, left.times_or_zero(right), left.times(right));
+        [product, left.flag(!finite_factors)]
+    }
+
+    fn backward(call: &ScanCall, tape: Tape, upstream: DispatchTensor) -> Result<Gradients> {
+        tape.gradient_by(call, OperatorId::ProductGradient, upstream)
+    }
+}
+
+/// A product is a recurrence with gates `x`, no `b`, and an initial state of 1.
+pub(super) struct ProductGradient;
+
+impl Operator for ProductGradient {
+    const SIGNATURE: Signature =
+        Signature { needs_state_before: true, reads_ahead: Some(2), ..Signature::GRADIENT };
+
+    fn identity<V: Value>(lowest: V, highest: V) -> [V; 2] {
+        RecurrenceGradient::identity(lowest, highest)
+    }
+
+    #[inline(always)]
+    fn lift<V: Value>(element: &Element<V>) -> [V; 2] {
+        RecurrenceGradient::lift(element)
+    }
+
+    #[inline(always)]
+    fn combine<V: Value>(earlier: [V; 2], later: [V; 2]) -> [V; 2] {
+        RecurrenceGradient::combine(earlier, later)
+    }
+
+    #[inline(always)]
+    fn finish<V: Value>(state: [V; 2], element: &Element<V>) -> [V; MAX_OUTPUTS] {
+        let [upstream, x, y, _] = element.inputs;
+        let inputs = [upstream, x, y, x.constant(1)];
+        let [_, of_gates, _] = RecurrenceGradient::finish(state, &Element { inputs, ..*element });
+        [of_gates; MAX_OUTPUTS]
+    }
+}

@@ -1,0 +1,159 @@
+use burn_core::backend::DispatchTensor;
+use burn_core::tensor::Tensor;
+
+use super::{Element, MAX_OUTPUTS, Operator, OperatorId, Signature, Value};
+use crate::Scan;
+use crate::call::ScanCall;
+use crate::refusal::{Result, or_panic, require};
+use crate::tape::{Gradients, Tape, sum_to};
+
+/// The first-order recurrence `h[t] = a[t] * h[t-1] + b[t]`, with `h[-1] = initial`, or 0 without one.
+///
+/// The output has the shape of `b`. `a` and `initial` broadcast to it without being copied, and
+/// `initial` has size 1 on the scanned dims. Every segment starts from `initial`. An exclusive scan
+/// gives `h[t-1]`, and a reverse one computes `h[t] = a[t] * h[t+1] + b[t]`.
+///
+/// Gates may be zero or negative, and may decay past underflow. They are multiplied together in
+/// groups: if such a product overflows, a state that is not zero becomes infinite or NaN, even where
+/// a loop would have stayed finite. Zero times infinity counts as zero, so a zero state stays zero
+/// and a zero gate forgets an infinite state. Gates within `[-1, 1]` never overflow.
+///
+/// # Gradient
+///
+/// One reverse pass of `g[t] = dy[t] + a[t+1] * g[t+1]` gives `db[t] = g[t]`,
+/// `da[t] = g[t] * h[t-1]` and `dinitial = a[0] * g[0]`, each summed where it was broadcast.
+///
+/// # Panics
+///
+/// If the tensors differ in dtype or their shapes are not as above, on bad options (see [`Scan`]),
+/// and on what [the crate refuses](crate#panics).
+///
+/// # Example
+///
+/// ```
+/// use burn::tensor::{Device, Tensor};
+///
+/// let device = Device::flex();
+/// let decay = Tensor::<1>::from_floats([0.5], &device);
+/// let inputs = Tensor::from_floats([1., 2., 3.], &device);
+/// let initial = Tensor::from_floats([2.], &device);
+/// let states = burn_scan::linear_recurrence(decay, inputs, Some(initial), 0);
+/// assert_eq!(states.into_data(), [2f32, 3., 4.5].into());
+/// ```
+#[track_caller]
+#[must_use]
+pub fn linear_recurrence<const D: usize>(
+    a: Tensor<D>,
+    b: Tensor<D>,
+    initial: Option<Tensor<D>>,
+    scan: impl Into<Scan>,
+) -> Tensor<D> {
+    let scan = scan.into();
+    let run = || {
+        let dims = scan.resolve_dims(D)?;
+        if let Some(shape) = initial.as_ref().map(Tensor::dims) {
+            require!(
+                dims.size(&shape) == 1,
+                "`initial` of shape {shape:?} must have size 1 on the scanned dims"
+            );
+        }
+        let inputs = [b, a].into_iter().chain(initial).map(Tensor::into_dispatch);
+        scan.run(OperatorId::Recurrence, inputs.collect())
+    };
+    Tensor::from_dispatch(or_panic("linear_recurrence", run()).swap_remove(0))
+}
+
+/// The state `[gain, offset]` stands for the map `h -> gain * h + offset`.
+pub(super) struct Recurrence;
+
+impl Operator for Recurrence {
+    const SIGNATURE: Signature = Signature {
+        inputs: &["b", "a", "initial"],
+        required_inputs: 2,
+        fields: 2,
+        saves_inputs: &[1, 2],
+        saves_output: true,
+        ..Signature::PLAIN
+    };
+
+    fn identity<V: Value>(lowest: V, _highest: V) -> [V; 2] {
+        [lowest.constant(1), lowest.constant(0)]
+    }
+
+    #[inline(always)]
+    fn lift<V: Value>(element: &Element<V>) -> [V; 2] {
+        let [b, a, ..] = element.inputs;
+        [a, b]
+    }
+
+    #[inline(always)]
+    fn combine<V: Value>(earlier: [V; 2], later: [V; 2]) -> [V; 2] {
+        [later[0].times_or_zero(earlier[0]), advance(later, earlier[1])]
+    }
+
+    #[inline(always)]
+    fn finish<V: Value>(state: [V; 2], element: &Element<V>) -> [V; MAX_OUTPUTS] {
+        [advance(state, element.inputs[2]); MAX_OUTPUTS]
+    }
+
+    fn backward(call: &ScanCall, mut tape: Tape, upstream: DispatchTensor) -> Result<Gradients> {
+        // `initial` may be absent, so it goes after the output.
+        let output = tape.saved.len() - 1;
+        tape.saved.swap(1, output);
+        let (specs, wanted) = (tape.specs.clone(), tape.wanted.clone());
+        let needed = wanted.iter().rposition(|&wanted| wanted).unwrap_or(0) + 1;
+        let gradients = tape.scan_back(call, OperatorId::RecurrenceGradient, upstream, needed)?;
+        let gradients = gradients.into_iter().zip(specs).zip(wanted);
+        Ok(gradients
+            .map(|((gradient, spec), wanted)| wanted.then(|| sum_to(gradient, &spec)))
+            .collect())
+    }
+}
+
+#[inline(always)]
+fn advance<V: Value>([gain, offset]: [V; 2], state: V) -> V {
+    gain.times_or_zero(state).plus(offset)
+}
+
+/// Scans the gradient that each step hands to the state before it, which is a recurrence in the
+/// same gates. Outputs the gradients of `b`, `a` and `initial`.
+pub(super) struct RecurrenceGradient;
+
+impl Operator for RecurrenceGradient {
+    const SIGNATURE: Signature = Signature {
+        inputs: &["upstream", "a", "h", "initial"],
+        outputs: 3,
+        needs_state_before: true,
+        reads_ahead: Some(2),
+        ..Signature::GRADIENT
+    };
+
+    fn identity<V: Value>(lowest: V, highest: V) -> [V; 2] {
+        Recurrence::identity(lowest, highest)
+    }
+
+    #[inline(always)]
+    fn lift<V: Value>(element: &Element<V>) -> [V; 2] {
+        let [upstream, a, ..] = element.inputs;
+        // An exclusive output is the state before the gate, so its gradient does not pass through.
+        [a, V::choose(element.exclusive, upstream, a.times_or_zero(upstream))]
+    }
+
+    #[inline(always)]
+    fn combine<V: Value>(earlier: [V; 2], later: [V; 2]) -> [V; 2] {
+        Recurrence::combine(earlier, later)
+    }
+
+    #[inline(always)]
+    fn finish<V: Value>([_, handed]: [V; 2], element: &Element<V>) -> [V; MAX_OUTPUTS] {
+        let [upstream, _, h, initial] = element.inputs;
+        let of_state = V::choose(element.exclusive, handed, handed.plus(upstream));
+        let previous = V::choose(element.last, initial, h);
+        let of_previous = advance(Self::lift(element), handed);
+        [
+            of_state,
+            of_state.times_or_zero(previous),
+            V::choose(element.last, of_previous, h.constant(0)),
+        ]
+    }
+}

@@ -1,0 +1,62 @@
+use burn_core::backend::DispatchTensor;
+use burn_core::tensor::{Tensor, kind::Numeric};
+
+use super::{Element, Operator, OperatorId, Signature, Value};
+use crate::Scan;
+use crate::call::ScanCall;
+use crate::refusal::Result;
+use crate::tape::{Gradients, Tape};
+
+/// Running sums: `y[t] = x[0] + ... + x[t]`, for Float and Int tensors.
+///
+/// Floats are added in one fixed tree order, so the bits do not depend on the backend, the thread
+/// count, the layout or the rest of the batch, and non-negative input never gives a falling output.
+/// f16 and bf16 accumulate in f32 and round once. Integers wrap. An exclusive scan starts from 0.
+///
+/// # Gradient
+///
+/// The same scan of the upstream gradient, in the other direction. No tensor is saved.
+///
+/// # Panics
+///
+/// On bad options (see [`Scan`]), and on what [the crate refuses](crate#panics).
+///
+/// # Example
+///
+/// ```
+/// use burn::tensor::{Device, Tensor};
+///
+/// let x = Tensor::<2>::from_floats([[4., 2., 5.], [2., 1., 2.]], &Device::flex());
+/// let sums = burn_scan::cumsum(x, 1);
+/// assert_eq!(sums.into_data(), [[4f32, 6., 11.], [2., 3., 5.]].into());
+/// ```
+#[track_caller]
+#[must_use]
+pub fn cumsum<const D: usize, K: Numeric>(x: Tensor<D, K>, scan: impl Into<Scan>) -> Tensor<D, K> {
+    scan.into().apply("cumsum", OperatorId::Sum, x)
+}
+
+pub(super) struct Sum;
+
+impl Operator for Sum {
+    const SIGNATURE: Signature =
+        Signature { integers: true, fixed_order: true, ..Signature::PLAIN };
+
+    fn identity<V: Value>(lowest: V, _highest: V) -> [V; 2] {
+        [lowest.constant(0); 2]
+    }
+
+    #[inline(always)]
+    fn lift<V: Value>(element: &Element<V>) -> [V; 2] {
+        [element.inputs[0]; 2]
+    }
+
+    #[inline(always)]
+    fn combine<V: Value>(earlier: [V; 2], later: [V; 2]) -> [V; 2] {
+        [earlier[0].plus(later[0]); 2]
+    }
+
+    fn backward(call: &ScanCall, tape: Tape, upstream: DispatchTensor) -> Result<Gradients> {
+        tape.gradient_by(call, OperatorId::Sum, upstream)
+    }
+}

@@ -1,0 +1,274 @@
+//! The options of a scan, and their lowering to a call.
+
+use burn_core::backend::ops::BoolTensorOps;
+use burn_core::backend::{Dispatch, DispatchTensor, TensorMetadata};
+use burn_core::tensor::kind::Basic;
+use burn_core::tensor::{AsIndex, Bool, DType, Device, DeviceSettings, Int, Shape, Tensor};
+
+use crate::backends::{admit, require_one_device, run, run_one};
+use crate::call::{Call, Dims, ScanCall};
+use crate::dtype::{cast, common_float};
+use crate::operators::OperatorId;
+use crate::refusal::{Result, or_panic, require};
+
+/// Where and how a scan runs. A plain dim converts into one.
+///
+/// A *lane* is the sequence of elements that one scan walks: a row, for a scan along the last dim.
+/// [`chunks`](Self::chunks), [`offsets`](Self::offsets) and [`restarts`](Self::restarts) cut lanes
+/// into *segments*, each scanned as if it stood alone. Segments are the same in both directions,
+/// nothing (not even a NaN) passes between them, and cuts of several kinds add up.
+///
+/// Options are checked by the function that is given the `Scan`. It panics on a dim that is out of
+/// range or repeated, on no dims at all, and as each option says.
+///
+/// ```
+/// use burn::tensor::{Device, Tensor};
+/// use burn_scan::{Scan, cumsum};
+///
+/// let x = Tensor::<1>::from_floats([1., 2., 3., 4.], &Device::flex());
+/// let after = cumsum(x, Scan::along(-1).exclusive(true).reverse(true));
+/// assert_eq!(after.into_data(), [9f32, 7., 4., 0.].into());
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Scan {
+    /// `None` for every dim.
+    dims: Option<Vec<isize>>,
+    exclusive: bool,
+    reverse: bool,
+    dtype: Option<DType>,
+    chunk: Option<usize>,
+    offsets: Option<Box<DispatchTensor>>,
+    restarts: Option<Box<DispatchTensor>>,
+}
+
+impl<I: AsIndex> From<I> for Scan {
+    fn from(dim: I) -> Self {
+        Self::along(dim)
+    }
+}
+
+impl Scan {
+    /// Scans along one dim. A negative one counts from the end.
+    ///
+    /// ```
+    /// # use burn::tensor::{Device, Tensor};
+    /// # use burn_scan::{Scan, cumsum};
+    /// let x = Tensor::<2>::from_floats([[1., 2.], [3., 4.]], &Device::flex());
+    /// assert_eq!(cumsum(x, Scan::along(0)).into_data(), [[1f32, 2.], [4., 6.]].into());
+    /// ```
+    pub fn along(dim: impl AsIndex) -> Self {
+        Self::over([dim])
+    }
+
+    /// Makes one scan of the sub-tensor that `dims` span, in row-major order, whatever order they
+    /// are listed in. The shape is kept.
+    ///
+    /// ```
+    /// # use burn::tensor::{Device, Int, Tensor};
+    /// # use burn_scan::{Scan, cumsum};
+    /// let x = Tensor::<1, Int>::arange(1..9, &Device::flex()).reshape([2, 2, 2]);
+    /// let sums = cumsum(x, Scan::over([0, 2]));
+    /// assert_eq!(sums.into_data(), [[[1, 3], [3, 7]], [[8, 14], [14, 22]]].into());
+    /// ```
+    pub fn over(dims: impl IntoIterator<Item = impl AsIndex>) -> Self {
+        Self { dims: Some(dims.into_iter().map(AsIndex::as_index).collect()), ..Self::all() }
+    }
+
+    /// Makes one scan of the whole tensor, in row-major order. The shape is kept.
+    ///
+    /// ```
+    /// # use burn::tensor::{Device, Tensor};
+    /// # use burn_scan::{Scan, cumsum};
+    /// let x = Tensor::<2>::from_floats([[1., 2.], [3., 4.]], &Device::flex());
+    /// assert_eq!(cumsum(x, Scan::all()).into_data(), [[1f32, 3.], [6., 10.]].into());
+    /// ```
+    pub fn all() -> Self {
+        Self {
+            dims: None,
+            exclusive: false,
+            reverse: false,
+            dtype: None,
+            chunk: None,
+            offsets: None,
+            restarts: None,
+        }
+    }
+
+    /// Leaves each element out of its own result: the outputs move on by one step, and the first is
+    /// the operator's identity.
+    ///
+    /// ```
+    /// # use burn::tensor::{Device, Tensor};
+    /// # use burn_scan::{Scan, cumsum};
+    /// let x = Tensor::<1>::from_floats([1., 2., 3.], &Device::flex());
+    /// assert_eq!(cumsum(x, Scan::along(0).exclusive(true)).into_data(), [0f32, 1., 3.].into());
+    /// ```
+    pub fn exclusive(self, exclusive: bool) -> Self {
+        Self { exclusive, ..self }
+    }
+
+    /// Walks from the last element to the first.
+    ///
+    /// ```
+    /// # use burn::tensor::{Device, Tensor};
+    /// # use burn_scan::{Scan, cumsum};
+    /// let x = Tensor::<1>::from_floats([1., 2., 3.], &Device::flex());
+    /// assert_eq!(cumsum(x, Scan::along(0).reverse(true)).into_data(), [6f32, 5., 3.].into());
+    /// ```
+    pub fn reverse(self, reverse: bool) -> Self {
+        Self { reverse, ..self }
+    }
+
+    /// Sets the output's type. The gradient keeps the input's.
+    ///
+    /// The scan panics if this asks for floats from integers or the reverse, or for a type that the
+    /// device lacks.
+    ///
+    /// ```
+    /// # use burn::tensor::{DType, Device, Int, Tensor};
+    /// # use burn_scan::{Scan, cumsum};
+    /// let x = Tensor::<1, Int>::from_data([200, 200], (&Device::flex(), DType::U8));
+    /// assert_eq!(cumsum(x, Scan::along(0).dtype(DType::I32)).into_data(), [200, 400].into());
+    /// ```
+    pub fn dtype(self, dtype: impl Into<DType>) -> Self {
+        let dtype = Some(dtype.into());
+        Self { dtype, ..self }
+    }
+
+    /// Starts afresh every `size` elements, counted from index 0. The last chunk may be shorter.
+    ///
+    /// The scan panics if `size` is 0.
+    ///
+    /// ```
+    /// # use burn::tensor::{Device, Tensor};
+    /// # use burn_scan::{Scan, cumsum};
+    /// let x = Tensor::<1>::ones([5], &Device::flex());
+    /// assert_eq!(cumsum(x, Scan::along(0).chunks(2)).into_data(), [1f32, 2., 1., 2., 1.].into());
+    /// ```
+    pub fn chunks(self, size: usize) -> Self {
+        let chunk = Some(size);
+        Self { chunk, ..self }
+    }
+
+    /// Starts afresh at each offset, in every lane. Offsets run from 0 to the lane's length and never
+    /// decrease, as `cu_seqlens` do; equal neighbours make an empty segment.
+    ///
+    /// On a CPU backend the scan panics on any other list. A GPU cannot report that without a wait:
+    /// it cuts at some of the offsets that lie in the lane, and ignores the rest.
+    ///
+    /// ```
+    /// # use burn::tensor::{Device, Tensor};
+    /// # use burn_scan::{Scan, cumsum};
+    /// let device = Device::flex();
+    /// let packed = Scan::along(0).offsets(Tensor::from_ints([0, 2, 2, 5], &device));
+    /// let counts = cumsum(Tensor::<1>::ones([5], &device), packed);
+    /// assert_eq!(counts.into_data(), [1f32, 2., 1., 2., 3.].into());
+    /// ```
+    pub fn offsets(self, offsets: Tensor<1, Int>) -> Self {
+        let offsets = Some(Box::new(offsets.into_dispatch()));
+        Self { offsets, ..self }
+    }
+
+    /// Starts afresh wherever `mask` is true. It marks a segment's lowest index in both directions.
+    ///
+    /// The scan panics unless `mask` has the input's rank and broadcasts to its shape.
+    ///
+    /// ```
+    /// # use burn::tensor::{Bool, Device, Tensor};
+    /// # use burn_scan::{Scan, cumsum};
+    /// let device = Device::flex();
+    /// let mask = Tensor::<1, Bool>::from_data([false, false, false, true], &device);
+    /// let left = cumsum(Tensor::<1>::ones([4], &device), Scan::along(0).restarts(mask).reverse(true));
+    /// assert_eq!(left.into_data(), [3f32, 2., 1., 1.].into());
+    /// ```
+    pub fn restarts<const D: usize>(self, mask: Tensor<D, Bool>) -> Self {
+        let restarts = Some(Box::new(mask.into_dispatch()));
+        Self { restarts, ..self }
+    }
+
+    /// The body of a public `function` with one input and one output.
+    #[track_caller]
+    pub(crate) fn apply<const D: usize, K: Basic>(
+        self,
+        function: &str,
+        operator: OperatorId,
+        x: Tensor<D, K>,
+    ) -> Tensor<D, K> {
+        let mut outputs = or_panic(function, self.run(operator, vec![x.into_dispatch()]));
+        Tensor::from_dispatch(outputs.swap_remove(0))
+    }
+
+    pub(crate) fn resolve_dims(&self, rank: usize) -> Result<Dims> {
+        match &self.dims {
+            Some(dims) => Dims::resolve(dims, rank),
+            None => Dims::resolve(&Vec::from_iter(0..rank as isize), rank),
+        }
+    }
+
+    pub(crate) fn run(
+        self,
+        operator: OperatorId,
+        mut inputs: Vec<DispatchTensor>,
+    ) -> Result<Vec<DispatchTensor>> {
+        let signature = operator.signature();
+        let (shape, stored) = (inputs[0].shape(), inputs[0].dtype());
+        let wanted = self.dtype.unwrap_or(stored);
+        let dims = self.resolve_dims(shape.rank())?;
+        let mut call = ScanCall {
+            exclusive: self.exclusive,
+            reverse: self.reverse,
+            chunk: self.chunk,
+            outputs: signature.outputs,
+            ..ScanCall::new(operator, dims, wanted)
+        };
+        if signature.positions && settings(&inputs[0]).int_dtype == DType::I64.into() {
+            call.position_dtype = DType::I64;
+        }
+        // A backward rule that reads the output needs it unrounded, and in its inputs' type.
+        let recast = signature.saves_output && stored.is_float() && wanted.is_float();
+        if recast && wanted != stored {
+            admit(&Call::Scan(call), &inputs)?;
+            call.dtype = common_float(stored, wanted);
+            inputs = inputs.into_iter().map(|x| cast(x, call.dtype)).collect();
+        }
+        inputs.extend(self.mask(&shape, dims)?);
+        let mut outputs = run(&Call::Scan(call), inputs)?;
+        if call.dtype != wanted {
+            let values = outputs.remove(0);
+            outputs.insert(0, cast(values, wanted));
+        }
+        Ok(outputs)
+    }
+
+    /// Offsets and restarts as one mask.
+    fn mask(self, shape: &Shape, dims: Dims) -> Result<Option<DispatchTensor>> {
+        let restarts = self.restarts.map(|mask| *mask);
+        let Some(offsets) = self.offsets else {
+            return Ok(restarts);
+        };
+        let dtype = match &restarts {
+            Some(mask) => mask.dtype(),
+            None => settings(&offsets).bool_dtype.into(),
+        };
+        let len = dims.size(shape.as_slice());
+        let marks = run_one(&Call::MarkOffsets { len, dtype }, vec![*offsets])?;
+        let sizes = (0..shape.rank()).map(|dim| if dims.contains(dim) { shape[dim] } else { 1 });
+        let marks = Dispatch::bool_reshape(marks, Shape::from(sizes));
+        let Some(restarts) = restarts else {
+            return Ok(Some(marks));
+        };
+        require_one_device([&marks, &restarts])?;
+        require!(
+            restarts.rank() == shape.rank() && restarts.shape().broadcast(&marks.shape()).is_ok(),
+            "`restarts` of shape {:?} does not broadcast to {:?}",
+            restarts.shape().as_slice(),
+            shape.as_slice()
+        );
+        Ok(Some(Dispatch::bool_or(marks, restarts)))
+    }
+}
+
+fn settings(tensor: &DispatchTensor) -> DeviceSettings {
+    Device::new(tensor.device()).settings()
+}
