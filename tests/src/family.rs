@@ -1,0 +1,147 @@
+//! Every scan against a plain f64 loop, with every option.
+
+use crate::support::devices::{FLOATS, INTEGERS, supported};
+use crate::support::*;
+
+/// f32 against f64, over some thousands of steps.
+const TOLERANCE: f64 = 2e-4;
+
+fn assert_family(shape: [usize; 3], options: &Options<3>, device: &Device) {
+    for op in Op::ALL {
+        let inputs = op.inputs(shape, &options.dims, &mut Random::new(4));
+        let inputs: Vec<Tensor<3>> = inputs.iter().map(|input| input.floats(device)).collect();
+        let ways = options.each_way();
+        let ways = if shape[1] > 8192 { &ways[1..3] } else { &ways };
+        ways.iter().for_each(|options| op.assert_matches_loop(&inputs, options, TOLERANCE));
+    }
+}
+
+fn with_restarts(mask: [usize; 3], spacing: i64) -> Options<3> {
+    Options { restarts: Some(Random::new(5).mask(mask, spacing)), ..Options::along(1) }
+}
+
+on_every_backend! {
+    fn along_rows(device) {
+        assert_family([2, 4500, 1], &Options::along(1), device);
+    }
+
+    fn along_a_middle_axis(device) {
+        assert_family([2, 600, 3], &Options::along(1), device);
+        assert_family([1, 260, 66], &Options::along(1), device);
+    }
+
+    fn in_chunks_over_several_dims(device) {
+        assert_family([5, 3, 7], &Options { chunk: Some(12), ..Options::over(&[0, 2]) }, device);
+    }
+
+    fn with_restarts_along_rows(device) {
+        assert_family([2, 4500, 1], &with_restarts([2, 4500, 1], 700), device);
+        assert_family([2, 4500, 1], &with_restarts([2, 4500, 1], 3), device);
+    }
+
+    fn with_every_kind_of_cut_at_once(device) {
+        let offsets = Some(vec![0, 0, 15, 16, 17, 17, 256, 599, 600, 600]);
+        assert_family([2, 600, 3], &Options { offsets: offsets.clone(), ..Options::along(1) }, device);
+        assert_family([2, 600, 3], &Options { offsets, chunk: Some(300), ..with_restarts([1, 600, 1], 90) }, device);
+    }
+
+    fn on_lanes_that_are_split(device) {
+        let shape = [1, 9000, 32];
+        for op in [Op::MaxWithIndices, Op::LogSumExp, Op::RecurrenceFromInitial] {
+            let inputs = op.inputs(shape, &[1], &mut Random::new(6));
+            let inputs: Vec<Tensor<3>> = inputs.iter().map(|input| input.floats(device)).collect();
+            op.assert_matches_loop(&inputs, &Options::along(1), TOLERANCE);
+            op.assert_matches_loop(&inputs, &Options { reverse: true, ..with_restarts(shape, 5000) }, TOLERANCE);
+        }
+    }
+
+    fn in_every_float_type(device) {
+        for dtype in supported(device, &FLOATS[1..]) {
+            // One rounding of the output, and no more.
+            let tolerance = match dtype {
+                DType::F64 => 1e-12,
+                DType::F16 => 1e-3,
+                _ => 8e-3,
+            };
+            for op in Op::ALL {
+                let inputs = op.inputs([2, 60], &[1], &mut Random::new(7));
+                let inputs: Vec<Tensor<2>> = inputs.iter().map(|input| input.on(device, dtype)).collect();
+                op.assert_matches_loop(&inputs, &Options { exclusive: true, ..Options::along(1) }, tolerance);
+            }
+        }
+    }
+
+    fn on_every_integer_type(device) {
+        let exclusive = || Scan::along(0).exclusive(true);
+        for dtype in supported(device, &INTEGERS) {
+            let x: Tensor<1, Int> = Host { shape: [4], values: vec![3., 2., 5., 4.] }.on(device, dtype);
+            let span = 2f64.powi(8 * dtype.size() as i32);
+            let least = if dtype.is_int() { -span / 2. } else { 0. };
+            assert_values(cumprod(x.clone(), 0), &[3., 6., 30., 120.]);
+            assert_values(cummax(x.clone(), exclusive()), &[least, 3., 3., 5.]);
+            let (minima, positions) = cummin_with_indices(x, exclusive());
+            assert_values(minima, &[least + span - 1., 3., 2., 2.]);
+            assert_values(positions, &[-1., 0., 1., 1.]);
+        }
+        let high_bit: Tensor<1, Int> = Tensor::from_data([1, u32::MAX, 2], (device, DType::U32));
+        assert_values(cummax(high_bit, 0), &[1., u32::MAX.into(), u32::MAX.into()]);
+        assert_values(cumprod(ints::<1>([-65536, 3, 65536], device), 0), &[-65536., -196608., 0.]);
+    }
+
+    fn nothing_crosses_into_another_segment(device) {
+        let options = Options::<3> { offsets: Some(vec![0, 7, 20, 300, 301, 600]), ..Options::along(1) };
+        let clean = |flat: &usize| !matches!(flat / 3 % 600, 7..20 | 300);
+        for (op, poison) in Op::ALL.into_iter().flat_map(|op| [(op, NAN), (op, INF)]) {
+            let inputs = op.inputs([2, 600, 3], &[1], &mut Random::new(8));
+            let mut poisoned = inputs.clone();
+            for input in poisoned.iter_mut().take(2) {
+                (0..3600).filter(|flat| !clean(flat)).for_each(|flat| input.values[flat] = poison);
+            }
+            for options in options.each_way() {
+                let [expected, got] = [&inputs, &poisoned].map(|inputs| {
+                    let tensors: Vec<Tensor<3>> = inputs.iter().map(|input| input.floats(device)).collect();
+                    let outputs = values(op.apply(&tensors, options.scan(device)).0);
+                    Vec::from_iter((0..3600).filter(clean).map(|flat| outputs[flat]))
+                });
+                assert_close(&got, &expected, 0., &(op, poison));
+            }
+        }
+    }
+
+    fn gates_broadcast(device) {
+        let mut random = Random::new(9);
+        for gates in [[1, 1, 1], [1, 1, 4], [3, 40, 1]] {
+            let inputs = [random.signed([3, 40, 4]), random.between(gates, -1., 1.), random.signed([1, 1, 4])];
+            Op::RecurrenceFromInitial.assert_matches_loop(&inputs.map(|input| input.floats(device)), &Options::along(1), 1e-5);
+        }
+    }
+
+    fn gates_may_be_zero_negative_or_vanishing(device) {
+        let b = Random::new(10).signed([2, 4500, 1]).floats(device);
+        for gate in [0., -1., -0.5, 1e-20] {
+            let inputs = [b.clone(), Tensor::full([2, 4500, 1], gate, device)];
+            Op::Recurrence.assert_matches_loop(&inputs, &Options::along(1), TOLERANCE);
+        }
+    }
+
+    fn an_overflow_of_factors_leaves_zero_alone(device) {
+        let mut factors = Host::zeros([2, 4500, 1]).map(|_| 1e3);
+        let zeros = Tensor::zeros([2, 4500, 1], device);
+        assert_values(linear_recurrence(factors.floats(device), zeros, None, 1), &[0.; 9000]);
+        (factors.values[0], factors.values[4500]) = (0., 0.);
+        assert_values(cumprod(factors.floats(device), 1), &[0.; 9000]);
+        assert_values(cumprod(floats::<1>([0., f32::INFINITY, 1.], device), 0), &[0., NAN, NAN]);
+    }
+
+    fn a_real_infinity_has_a_position(device) {
+        let lowest = Tensor::<1>::from_data([f32::NEG_INFINITY; 40], device);
+        let (_, positions) = cummax_with_indices(lowest, Scan::along(0).exclusive(true));
+        assert_values(positions, &Vec::from_iter((-1..39).map(f64::from)));
+    }
+
+    fn logcumsumexp_keeps_large_and_special_values(device) {
+        let x = floats::<2>([[-1e4, 1e4, 0., 1e4], [0., f32::INFINITY, f32::INFINITY, 1.], [0., f32::NAN, 9., 1.]], device);
+        let expected = [-1e4, 1e4, 1e4, 1e4 + 2f64.ln(), 0., INF, INF, INF, 0., NAN, NAN, NAN];
+        assert_close(&values(logcumsumexp(x, 1)), &expected, 1e-7, &"");
+    }
+}

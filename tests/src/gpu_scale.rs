@@ -1,0 +1,45 @@
+//! Checks at the scale of the GPU.
+
+use crate::support::devices::wgpu;
+use crate::support::*;
+
+#[test]
+#[ignore = "too slow without a real GPU, whose scheduling a race also needs"]
+fn a_thousand_repeats_give_one_result() {
+    let (device, mut random) = (wgpu(), Random::new(28));
+    let x = random.signed([1 << 24]).floats(&device);
+    let added = random.signed([1 << 16, 64]).floats(&device);
+    let skewed = random.between([1 << 16], 0., 10.).map(f64::exp).on::<Int>(&device, DType::I32);
+    let run = || {
+        let table =
+            index_add(Tensor::zeros([1 << 15, 64], &device), 0, skewed.clone(), added.clone());
+        Tensor::cat(vec![cumsum(x.clone(), 0), table.flatten(0, 1)], 0)
+    };
+    let first = run();
+    for repeat in 0..1000 {
+        assert!(run().equal(first.clone()).all().into_scalar::<bool>(), "repeat {repeat} differs");
+    }
+}
+
+#[test]
+fn scans_reach_the_buffer_limit() {
+    let device = wgpu();
+    let one = Tensor::<2, Int>::ones([1, 1], &device);
+    let refusal = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+        cumsum(one.clone().expand([1 << 24, 1 << 24]), 1)
+    }));
+    let message =
+        refusal.expect_err("no device holds that").downcast::<String>().expect("a message");
+    let limit: usize = message
+        .rsplit(' ')
+        .next()
+        .and_then(|word| word.parse().ok())
+        .expect("it ends with the limit");
+    let elements = (limit / 4).min(i32::MAX as usize);
+    // The second shape takes more cubes than one axis of a launch holds.
+    for len in [elements, 257] {
+        let sums = cumsum(one.clone().expand([elements / len, len]), 1);
+        let far_end = sums.slice(s![-1, -200..]);
+        assert_values(far_end, &Vec::from_iter((len - 199..=len).map(|count| count as f64)));
+    }
+}

@@ -1,0 +1,104 @@
+//! A test for each row of the table in docs/migrating.md, named after it.
+//!
+//! Expected values are worked out from each framework's definition; none of them runs here.
+
+use crate::support::devices::flex;
+use crate::support::*;
+
+fn x() -> Tensor<2> {
+    floats([[1., 2., 3.], [4., 5., 6.]], &flex())
+}
+
+fn list() -> Tensor<1, Int> {
+    ints([2, 0, 2], &flex())
+}
+
+fn each() -> Tensor<2, Int> {
+    ints([[2, 0, 2], [1, 1, 0]], &flex())
+}
+
+#[test]
+fn burn_scans() {
+    assert_values(cumsum(x(), 1), &values(x().cumsum(1)));
+    assert_values(cumprod(x(), 1), &values(x().cumprod(1)));
+    assert_values(cummax(-x(), 1), &values((-x()).cummax(1)));
+    assert_values(cummin(x(), 1), &values(x().cummin(1)));
+    assert_values(
+        cumsum(x(), Scan::along(1).reverse(true)),
+        &values(x().flip([1]).cumsum(1).flip([1])),
+    );
+}
+
+#[test]
+fn burn_indexing() {
+    let add = burn::tensor::IndexingUpdateOp::Add;
+    assert_values(index_select(x(), 1, list()), &values(x().select(1, list())));
+    assert_values(index_add(x(), 1, list(), x()), &values(x().select_assign(1, list(), x(), add)));
+    assert_values(gather(x(), 1, each()), &values(x().gather(1, each())));
+    assert_values(scatter_add(x(), 1, each(), x()), &values(x().scatter(1, each(), x(), add)));
+}
+
+#[test]
+fn pytorch() {
+    let widened = cumsum(ints::<1>([i32::MAX, 1], &flex()), Scan::along(0).dtype(DType::I64));
+    assert_values(widened, &[2_147_483_647., 2_147_483_648.]);
+    let (maxima, positions) = cummax_with_indices(floats::<1>([1., 3., 3., 2.], &flex()), 0);
+    assert_values(maxima, &[1., 3., 3., 3.]);
+    assert_values(positions, &[0., 1., 2., 2.]);
+    assert_close(&values(logcumsumexp(x(), 0)), &values(x().exp().cumsum(0).log()), 1e-6, &"");
+    assert_values::<1, _>(select(x(), 1, -1), &[3., 6.]);
+    assert_values(index_add(x(), 1, list(), x() * 2.), &[5., 2., 11., 14., 5., 26.]);
+}
+
+#[test]
+fn numpy() {
+    assert_values::<1, _>(cumsum(x(), Scan::all()).flatten(0, -1), &[1., 3., 6., 10., 15., 21.]);
+    assert_values(cummax(-x(), 1), &[-1., -1., -1., -4., -4., -4.]);
+    assert_values(index_select(x(), 1, list()), &[3., 1., 3., 6., 4., 6.]);
+    assert_values(gather(x(), 1, each()), &[3., 1., 3., 5., 5., 4.]);
+}
+
+#[test]
+fn jax() {
+    assert_values(cumsum(x(), Scan::along(1).reverse(true)), &[6., 5., 3., 15., 11., 6.]);
+    assert_values(linear_recurrence(x(), x(), None, 1), &[1., 4., 15., 4., 25., 156.]);
+    assert_values(
+        index_add(Tensor::zeros([3, 2], &flex()), 0, list(), x().transpose()),
+        &[2., 5., 0., 0., 4., 10.],
+    );
+}
+
+#[test]
+fn onnx() {
+    assert_values(
+        cumsum(x(), Scan::along(-1).exclusive(true).reverse(true)),
+        &[5., 3., 0., 11., 6., 0.],
+    );
+    assert_values(index_select(x(), 1, ints([-1, -3], &flex())), &[3., 1., 6., 4.]);
+}
+
+#[test]
+fn paddle() {
+    let flat = cumsum(x(), Scan::all().exclusive(true).reverse(true)).flatten(0, -1);
+    assert_values::<1, _>(flat, &[20., 18., 15., 11., 6., 0.]);
+}
+
+#[test]
+fn tensorrt_llm() {
+    assert_values(cumsum(x(), -2), &[1., 2., 3., 5., 7., 9.]);
+    assert_values::<1, _>(select(x(), 0, ints::<1>([1], &flex())), &[4., 5., 6.]);
+}
+
+#[test]
+fn mxnet() {
+    let sums = cumsum(x(), Scan::along(1).dtype(DType::F64));
+    assert_eq!(sums.dtype(), DType::F64);
+    assert_values(sums, &[1., 3., 6., 4., 9., 15.]);
+}
+
+#[test]
+fn dl4j() {
+    let cube: Tensor<3> = x().reshape([3, 1, 2]).repeat_dim(1, 2);
+    let sums = cumsum(cube, Scan::over([2, 0]).exclusive(true));
+    assert_values(sums, &[0., 1., 0., 1., 3., 6., 3., 6., 10., 15., 10., 15.]);
+}

@@ -1,0 +1,124 @@
+//! Bad input is refused at the call, with its cause, and the device goes on working.
+
+use std::sync::{Arc, Mutex};
+
+use burn::tensor::quantization::{QuantScheme, QuantStore};
+
+use crate::support::devices::{flex, is_gpu, ndarray, wgpu};
+use crate::support::*;
+
+fn matrix(device: &Device) -> Tensor<2> {
+    Tensor::ones([2, 3], device)
+}
+
+on_every_backend! {
+    fn bad_options(device) {
+        let refuse = |words: &[&str], scan: Scan| assert_refused(words, || cumsum(matrix(device), scan));
+        refuse(&["dim 1 is repeated in [1, -1]"], Scan::over([1, -1]));
+        refuse(&["no dim"], Scan::over(Vec::<usize>::new()));
+        refuse(&["chunks", "1 element or more"], Scan::along(1).chunks(0));
+        refuse(&["I32", "F32", "floats stay floats"], Scan::along(1).dtype(DType::I32));
+        assert_refused(&["F32", "I32"], || cummax(matrix(device).int().cast(DType::I32), Scan::along(1).dtype(DType::F32)));
+        let mask = Tensor::<2>::ones([2, 4], device).greater_elem(0);
+        refuse(&["`restarts`", "[2, 4]", "[2, 3]"], Scan::along(1).restarts(mask.clone()));
+        refuse(&["`restarts`", "[2, 4]", "[2, 3]"], Scan::along(1).restarts(mask).offsets(ints([0, 3], device)));
+        refuse(&["`restarts`", "[3]", "[2, 3]"], Scan::along(1).restarts(Tensor::<1>::ones([3], device).greater_elem(0)));
+        refuse(&["offsets", "[0]"], Scan::along(1).offsets(Tensor::zeros([0], device)));
+    }
+
+    fn mismatched_shapes(device) {
+        let (x, other) = (matrix(device), Tensor::<2>::ones([2, 4], device));
+        let recurrence = |a: &Tensor<2>, initial: Option<&Tensor<2>>| linear_recurrence(a.clone(), x.clone(), initial.cloned(), 1);
+        assert_refused(&["linear_recurrence", "`a`", "[2, 4]", "[2, 3]"], || recurrence(&other, None));
+        assert_refused(&["`initial`", "[2, 3]", "size 1"], || recurrence(&x, Some(&x)));
+        assert_refused(&["`initial`", "[5, 1]", "[2, 3]"], || recurrence(&x, Some(&Tensor::ones([5, 1], device))));
+        assert_refused(&["index_add", "`values`", "[2, 4]", "[2, 1]"], || index_add(x.clone(), 1, ints([0], device), other.clone()));
+        assert_refused(&["gather", "`indices`", "[1, 1]", "[2, 3]"], || gather(x.clone(), 1, ints([[0]], device)));
+        assert_refused(&["scatter_add", "`values`", "[2, 1]"], || scatter_add(x.clone(), 1, ints([[0], [0]], device), other));
+        assert_refused(&["1 element, not 2"], || select::<2, 1, _>(x.clone(), 0, ints::<1>([0, 1], device)));
+        assert_refused(&["gives rank 1, not 2"], || select::<2, 2, _>(x, 0, 0));
+    }
+
+    fn mismatched_dtypes(device) {
+        let unsigned = ints::<1>([1], device).cast(DType::U32);
+        assert_refused(&["`values`", "U32", "I32"], || index_add(ints([1], device), 0, ints([0], device), unsigned));
+    }
+
+    fn malformed_offsets(device) {
+        for (offsets, cause) in [
+            ([1, 2, 3], "start at 0, not 1"),
+            ([0, 2, 1], "1 follows 2"),
+            ([0, -7, 3], "-7 follows 0"),
+            ([0, 1, 2], "length, 3, not 2"),
+            ([0, 1, i32::MAX], "length, 3, not 2147483647"),
+        ] {
+            let scan = || cumsum(matrix(device), Scan::along(1).offsets(ints(offsets, device)));
+            if is_gpu(device) {
+                // Wherever it cuts, each count is 1 or one more than the count before it.
+                let counts = values(scan());
+                assert!(counts.chunks(3).all(|row| row[0] == 1. && (1..3).all(|at| [1., row[at - 1] + 1.].contains(&row[at]))));
+            } else {
+                assert_refused(&["offsets", cause], scan);
+            }
+        }
+    }
+
+    fn an_output_that_the_device_cannot_hold(device) {
+        let (rows, columns) = (1 << 24, 1 << 20);
+        let bytes = format!("{} bytes", 4_usize * rows * columns);
+        let limit = if is_gpu(device) { "holds at most" } else { "more than this machine will allocate" };
+        let row = Tensor::<2>::ones([1, columns], device);
+        assert_refused(&[&bytes, limit], || index_select(row, 0, Tensor::zeros([rows], device)));
+        assert_values(cumsum(matrix(device), 1), &[1., 2., 3., 1., 2., 3.]);
+    }
+
+    fn a_quantized_tensor(device) {
+        let store = if is_gpu(device) { QuantStore::PackedU32(0) } else { QuantStore::Native };
+        let scheme = QuantScheme::default().with_store(store);
+        let quantized = Tensor::<2>::ones([4, 32], device).quantize_dynamic(&scheme);
+        assert_refused(&["quantized", "dequantize"], || cumsum(quantized.clone(), 1));
+        assert_refused(&["quantized", "dequantize"], || select::<2, 1, _>(quantized, 0, 0));
+    }
+}
+
+// On ndarray, Burn's `expand` allocates.
+on! { [flex, wgpu];
+    fn a_broadcast_input_too_large_to_scan(device) {
+        let huge = Tensor::<2>::ones([1, 1], device).expand([1 << 24, 1 << 24]);
+        assert_refused(&["1125899906842624 bytes"], || cumsum(huge, 1));
+    }
+}
+
+#[test]
+fn tensors_on_different_devices() {
+    for (here, there) in [(flex(), ndarray()), (flex(), wgpu()), (wgpu(), flex())] {
+        let words = ["different devices", "Flex"];
+        assert_refused(&words, || index_select(matrix(&here), 0, ints([0], &there)));
+        assert_refused(&words, || linear_recurrence(matrix(&there), matrix(&here), None, 0));
+        assert_refused(&words, || {
+            cumsum(matrix(&here), Scan::along(1).offsets(ints([0, 3], &there)))
+        });
+    }
+}
+
+#[test]
+fn a_panic_points_at_the_callers_line() {
+    let (files, this_thread) = (Arc::new(Mutex::new(Vec::new())), std::thread::current().id());
+    let (seen, usual) = (files.clone(), std::panic::take_hook());
+    std::panic::set_hook(Box::new(move |panic| {
+        if std::thread::current().id() == this_thread {
+            seen.lock()
+                .expect("not poisoned")
+                .extend(panic.location().map(|at| at.file().to_owned()));
+        }
+        usual(panic);
+    }));
+    let x = matrix(&flex());
+    assert_refused(&["dim 7"], || cumsum(x.clone(), 7));
+    assert_refused(&["dim 7"], || cummax_with_indices(x.clone(), 7));
+    assert_refused(&["dim 7"], || linear_recurrence(x.clone(), x.clone(), None, 7));
+    assert_refused(&["index 7"], || select::<2, 1, _>(x.clone(), 0, 7));
+    assert_refused(&["index 7"], || index_select(x, 0, ints([7], &flex())));
+    let files = files.lock().expect("not poisoned").clone();
+    assert_eq!(files, [file!(); 5]);
+}

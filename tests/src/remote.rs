@@ -1,0 +1,151 @@
+//! A real server on the loopback address, reached over WebSocket.
+
+use std::net::TcpListener;
+
+use burn::backend::ir::{BackendIr, CustomOpIr, ScalarIr, TensorIr};
+use burn::backend::{Cube, Flex, Remote};
+use burn::remote::RemoteHost;
+use burn::server::{CustomOpRegistry, RemoteServer, WebSocketTransport};
+use burn::tensor::Shape;
+use burn_remote::CustomOpClient;
+use tokio::runtime::Runtime;
+
+use crate::support::devices::{flex, wgpu};
+use crate::support::gradient_check::{Function, by_backward};
+use crate::support::*;
+
+/// Stops when dropped.
+struct Server {
+    runtime: Option<Runtime>,
+    url: String,
+}
+
+impl Server {
+    fn on<B: BackendIr>(device: Device, register: fn(&mut CustomOpRegistry<B>)) -> Self {
+        let mut operations = CustomOpRegistry::new();
+        register(&mut operations);
+        let listener = TcpListener::bind("127.0.0.1:0").expect("a free port");
+        let url = format!("ws://{}", listener.local_addr().expect("bound"));
+        let runtime = Runtime::new().expect("a runtime");
+        let server = RemoteServer::new([device]).with_custom_ops(operations);
+        runtime.spawn(server.serve_async(WebSocketTransport::from_listener(listener)));
+        Self { runtime: Some(runtime), url }
+    }
+
+    /// Each credential is a session of its own.
+    fn connect(&self, credential: &str) -> Device {
+        let host = RemoteHost::websocket(&self.url).with_credential(credential);
+        Device::remote_options(&host).init().expect("a connection")
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+    }
+}
+
+fn assert_every_operator(remote: &Device, local: &Device) {
+    let same = |function: Function<3>, inputs: &[Host<3>]| {
+        let forward = |device: &Device| {
+            values(function(&Vec::from_iter(inputs.iter().map(|input| input.floats(device)))))
+        };
+        assert_eq!(forward(remote), forward(local));
+        let backward =
+            |device: &Device| by_backward(function, inputs, &device.clone().autodiff(), DType::F32);
+        assert_eq!(backward(remote), backward(local));
+    };
+    let mut random = Random::new(27);
+    let cut = Options {
+        offsets: Some(vec![0, 1, 4]),
+        restarts: Some(random.mask([2, 4, 3], 4)),
+        ..Options::along(1)
+    };
+    // Calls that differ only in an option show whether a cached graph confuses them.
+    for options in cut.each_way() {
+        for op in Op::ALL {
+            let inputs = op.inputs([2, 4, 3], &[1], &mut random);
+            same(&|x| op.apply(x, options.scan(&x[0].device())).0, &inputs);
+        }
+        let x = random.signed([2, 4, 3]);
+        let positions =
+            |device: &Device| values(cummin_with_indices(x.floats(device), options.scan(device)).1);
+        assert_eq!(positions(remote), positions(local));
+    }
+    crate::gradients::for_each_indexing(same);
+    let x = ints::<2>([[1, 2], [3, 4]], remote);
+    assert_values(cumsum(x.clone(), Scan::all().chunks(3).dtype(DType::U32)), &[1., 3., 6., 4.]);
+    assert_values(select::<2, 1, _>(x.greater_elem(3), 0, 1).int(), &[0., 1.]);
+    assert!(check_indices(&ints::<1>([2], remote), 2).is_err());
+}
+
+#[test]
+fn every_operator_runs_on_a_cpu_server() {
+    let server = Server::on::<Flex>(flex(), register_scan_ops);
+    assert_every_operator(&server.connect("client"), &flex());
+}
+
+#[test]
+fn every_operator_runs_on_a_gpu_server() {
+    let server = Server::on::<Cube>(wgpu(), register_scan_ops);
+    assert_every_operator(&server.connect("client"), &wgpu());
+}
+
+/// Sends a `cumsum` of four ones as `change` leaves it, and reads the result.
+fn send(device: &Device, change: impl Fn(&mut CustomOpIr)) -> Option<Vec<f32>> {
+    let x = Tensor::<1>::ones([4], device).try_into_primitive::<Remote>().expect("remote");
+    let client = CustomOpClient::new(&burn::backend::TensorMetadata::device(&x));
+    let output = TensorIr::uninit(client.create_empty_handle(), Shape::new([4]), DType::F32);
+    // Scan, sum, dim 0, inclusive, forward, no chunks, F32, I32 positions, one output.
+    let scalars = [0, 0, 1, 0, 0, 0, 1, 6, 1].map(ScalarIr::UInt).into();
+    let mut operation =
+        CustomOpIr::with_scalars("burn_scan::call", &[x.into_ir()], &[output], scalars);
+    change(&mut operation);
+    let sums = Tensor::<1>::from_primitive::<Remote>(client.register(operation).remove(0));
+    sums.try_into_data().ok().map(|data| data.iter().collect())
+}
+
+fn assert_malformed_calls_fail(server: &Server) {
+    let word = |at: usize, value: u64| {
+        move |call: &mut CustomOpIr| call.scalars[at] = ScalarIr::UInt(value)
+    };
+    let changes: [&dyn Fn(&mut CustomOpIr); 12] = [
+        &|call| call.scalars.truncate(3),
+        &|call| call.scalars[2] = ScalarIr::Float(1.),
+        &word(0, 99),
+        &word(1, u64::MAX),
+        // A recurrence, without its gates.
+        &word(1, 3),
+        &word(2, 1 << 40),
+        &word(6, 15),
+        &word(8, 3),
+        &|call| call.scalars = [2, 7].map(ScalarIr::UInt).into(),
+        &|call| call.outputs[0].shape = Shape::new([1 << 20]),
+        &|call| {
+            (call.inputs[0].shape, call.outputs[0].shape) =
+                (Shape::new([1 << 20]), Shape::new([1 << 20]))
+        },
+        &|call| {
+            (call.inputs[0].dtype, call.outputs[0].dtype, call.scalars[6]) =
+                (DType::F64, DType::F64, ScalarIr::UInt(0))
+        },
+    ];
+    for (number, change) in changes.into_iter().enumerate() {
+        assert_eq!(
+            send(&server.connect(&format!("client {number}")), change),
+            None,
+            "change {number}"
+        );
+    }
+    assert_eq!(send(&server.connect("last client"), |_| ()), Some(vec![1., 2., 3., 4.]));
+}
+
+#[test]
+fn malformed_calls_fail_on_a_cpu_server() {
+    assert_malformed_calls_fail(&Server::on::<Flex>(flex(), register_scan_ops));
+}
+
+#[test]
+fn malformed_calls_fail_on_a_gpu_server() {
+    assert_malformed_calls_fail(&Server::on::<Cube>(wgpu(), register_scan_ops));
+}

@@ -1,0 +1,69 @@
+//! What the tests share.
+
+pub mod devices;
+pub mod gradient_check;
+pub mod host;
+pub mod operators;
+pub mod options;
+pub mod reference;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+pub use burn::tensor::{Bool, DType, Device, Int, Tensor, TensorData, s};
+pub use burn_scan::*;
+pub use host::{Host, Random, assert_close, assert_values, values};
+pub use operators::Op;
+pub use options::Options;
+
+pub const INF: f64 = f64::INFINITY;
+pub const NAN: f64 = f64::NAN;
+
+/// Makes each function one test for each device that is listed.
+macro_rules! on {
+    ([$($backend:ident),+];) => {};
+    ([$($backend:ident),+]; fn $name:ident($device:ident) $body:block $($rest:tt)*) => {
+        fn $name($device: &burn::tensor::Device) $body
+
+        mod $name {
+            $(#[test]
+            fn $backend() {
+                super::$name(&$crate::support::devices::$backend());
+            })+
+        }
+        on!([$($backend),+]; $($rest)*);
+    };
+}
+
+macro_rules! on_every_backend {
+    ($($tests:tt)+) => { on!([flex, ndarray, wgpu]; $($tests)+); };
+}
+
+/// Asserts that `work` itself panics, with no wait for the device, and says each of `words`.
+#[track_caller]
+pub fn assert_refused<T>(words: &[&str], work: impl FnOnce() -> T) {
+    let Err(payload) = catch_unwind(AssertUnwindSafe(work)) else {
+        panic!("no panic about {words:?}");
+    };
+    let message = payload.downcast::<String>().expect("a formatted message");
+    for word in words {
+        assert!(message.contains(word), "{word:?} is not in {message:?}");
+    }
+}
+
+pub fn floats<const D: usize>(data: impl Into<TensorData>, device: &Device) -> Tensor<D> {
+    Tensor::from_data(data, (device, DType::F32))
+}
+
+pub fn ints<const D: usize>(data: impl Into<TensorData>, device: &Device) -> Tensor<D, Int> {
+    Tensor::from_data(data, (device, DType::I32))
+}
+
+/// The gradient of the sum of `function`'s outputs.
+pub fn gradient_of_sum<const D: usize, const R: usize>(
+    x: Tensor<D>,
+    function: impl FnOnce(Tensor<D>) -> Tensor<R>,
+) -> Tensor<D> {
+    let x = Tensor::from_data(x.to_data(), (&x.device().autodiff(), x.dtype())).require_grad();
+    let gradients = function(x.clone()).sum().backward();
+    x.grad(&gradients).expect("a gradient")
+}

@@ -1,0 +1,76 @@
+//! The definitions that the kernels are held to.
+
+use std::ops::Add;
+
+use super::host::{Host, places};
+use super::options::Options;
+
+/// The summation order, as docs/numerics.md states it.
+fn tree<T: Copy + Default + Add<Output = T>>(lane: &mut [T]) {
+    let mut child = 1;
+    while child < lane.len() {
+        for node in lane.chunks_mut(16 * child) {
+            let mut before = T::default();
+            for run in node.chunks_mut(child) {
+                run.iter_mut().for_each(|element| *element = before + *element);
+                before = run[run.len() - 1];
+            }
+        }
+        child *= 16;
+    }
+}
+
+/// `cumsum` with totals of type `T`, which `narrow` converts to.
+pub fn tree_sums<T, const D: usize>(
+    x: &Host<D>,
+    options: &Options<D>,
+    narrow: fn(f64) -> T,
+) -> Host<D>
+where
+    T: Copy + Default + Add<Output = T> + Into<f64>,
+{
+    let mut sums = Host::zeros(x.shape);
+    options.for_each_segment(x.shape, |segment| {
+        let mut lane: Vec<T> = segment.iter().map(|&(place, _)| narrow(x.at(place))).collect();
+        tree(&mut lane);
+        for (&(place, _), sum) in segment.iter().skip(options.exclusive.into()).zip(lane) {
+            *sums.at_mut(place) = sum.into();
+        }
+    });
+    sums
+}
+
+pub fn f32_sums<const D: usize>(x: &Host<D>, options: &Options<D>) -> Vec<f64> {
+    tree_sums(x, options, |value| value as f32).values
+}
+
+/// The place in a table that an index names. `indices` has the table's rank, and broadcasts.
+fn named<const D: usize>(
+    mut place: [usize; D],
+    dim: usize,
+    indices: &Host<D>,
+    len: usize,
+) -> [usize; D] {
+    place[dim] = indices.at(place).rem_euclid(len as f64) as usize;
+    place
+}
+
+pub fn read_at<const D: usize>(table: &Host<D>, dim: usize, indices: &Host<D>) -> Host<D> {
+    let mut shape = table.shape;
+    shape[dim] = indices.shape[dim];
+    let read = |place: [usize; D]| table.at(named(place, dim, indices, table.shape[dim]));
+    Host { shape, values: places(shape).map(read).collect() }
+}
+
+pub fn add_at<const D: usize>(
+    table: &Host<D>,
+    dim: usize,
+    indices: &Host<D>,
+    values: &Host<D>,
+) -> Host<D> {
+    let mut sums = table.clone();
+    for place in places(values.shape) {
+        *sums.at_mut(named(place, dim, indices, table.shape[dim])) += values.at(place);
+    }
+    sums
+}
