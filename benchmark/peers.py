@@ -1,0 +1,136 @@
+"""Times other frameworks for the benchmark, which starts this with `cpu` or `cuda`.
+
+Reads one JSON request a line, and answers each with the median milliseconds of each peer.
+"""
+
+import importlib.util
+import json
+import os
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+import torch
+
+DEVICE = sys.argv[1]
+GPU = DEVICE == "cuda"
+SLOW_MS = 400
+SAMPLING_SECONDS = 0.04
+GPU_BATCH = 10
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+
+Call = Callable[[], object]
+Sides = Iterator[tuple[str, Call]]
+
+
+def installed(module: str) -> bool:
+    return importlib.util.find_spec(module) is not None
+
+
+def wait(result: object) -> None:
+    if hasattr(result, "block_until_ready"):
+        result.block_until_ready()
+    elif GPU:
+        torch.cuda.synchronize()
+
+
+def milliseconds(call: Call) -> float:
+    def sample(batch: int) -> float:
+        start = time.perf_counter()
+        for _ in range(batch):
+            result = call()
+        wait(result)
+        return (time.perf_counter() - start) * 1e3 / batch
+
+    sample(1)
+    once = sample(1)
+    if once > SLOW_MS:
+        return once
+    start, samples = time.perf_counter(), []
+    while len(samples) < 3 or time.perf_counter() - start < SAMPLING_SECONDS:
+        samples.append(sample(GPU_BATCH if GPU and once <= 20 else 1))
+    return statistics.median(samples)
+
+
+def natural(tensor: torch.Tensor) -> torch.Tensor:
+    """Without a last dim of one, as users would write it, so that no fast path is missed."""
+    return tensor.squeeze(2)
+
+
+def cumsum(x: torch.Tensor, backward: bool) -> Sides:
+    yield "PyTorch", lambda: x.flip(1).cumsum(1).flip(1) if backward else x.cumsum(1)
+    name, module = ("CuPy", "cupy") if GPU else ("NumPy", "numpy")
+    if installed(module):
+        array = importlib.import_module(module).from_dlpack(x)
+        axis = None if x.numel() == x.shape[1] else 1
+        yield name, lambda: (array[:, ::-1] if backward else array).cumsum(axis)
+    if installed("jax"):
+        import jax
+
+        scan = jax.jit(lambda values: jax.lax.cumsum(values, axis=1, reverse=backward))
+        values = jax.numpy.from_dlpack(x)
+        yield "JAX", lambda: scan(values)
+
+
+def recurrence(x: torch.Tensor) -> Sides:
+    if installed("jax"):
+        import jax
+
+        Pair = tuple[jax.Array, jax.Array]
+
+        def compose(earlier: Pair, later: Pair) -> Pair:
+            return earlier[0] * later[0], earlier[1] * later[0] + later[1]
+
+        scan = jax.jit(lambda pair: jax.lax.associative_scan(compose, pair, axis=1)[1])
+        pair = jax.numpy.from_dlpack(x * 0.001 + 0.999), jax.numpy.from_dlpack(x)
+        yield "JAX", lambda: scan(pair)
+
+
+def repeatably(call: Call) -> object:
+    torch.use_deterministic_algorithms(True)
+    result = call()
+    torch.use_deterministic_algorithms(False)
+    return result
+
+
+def indexing(operator: str, x: torch.Tensor, indices: torch.Tensor, backward: bool) -> Sides:
+    dim = int(x.shape[0] > 1)
+    x = x.squeeze(0)
+    if operator == "gather":
+        indices = indices.reshape(*x.shape[:dim], -1)
+    read = getattr(x, operator)
+    if not backward:
+        yield "PyTorch", lambda: read(dim, indices)
+        return
+    upstream = torch.rand_like(read(dim, indices))
+    add = torch.Tensor.scatter_add_ if operator == "gather" else torch.Tensor.index_add_
+
+    def gradient() -> torch.Tensor:
+        return add(torch.zeros_like(x), dim, indices, upstream)
+
+    yield "PyTorch", gradient
+    if GPU:
+        yield "PyTorch, repeatable", lambda: repeatably(gradient)
+        if x.dim() == 2 and dim == 0:
+            embedding = torch.ops.aten.embedding_dense_backward
+            yield "PyTorch, embedding", lambda: embedding(upstream, indices, len(x), -1, False)
+
+
+def sides(operator: str, backward: bool, shape: list[int], indices: list[int]) -> Sides:
+    x = natural(torch.rand(shape, device=DEVICE) * 2 - 1)
+    if operator == "cumsum":
+        yield from cumsum(x, backward)
+    elif operator == "linear_recurrence":
+        yield from recurrence(x)
+    elif operator in ("index_select", "gather"):
+        yield from indexing(operator, x, torch.tensor(indices, device=DEVICE), backward)
+    elif scan := getattr(x * 0.01 + 1, operator.removesuffix("_with_indices"), None):
+        yield "PyTorch", lambda: scan(1)
+
+
+for line in sys.stdin:
+    times = {name: milliseconds(call) for name, call in sides(**json.loads(line))}
+    # Idle worker threads spin for a while, and would slow whatever is timed next.
+    time.sleep(0.2)
+    print(json.dumps(times), flush=True)

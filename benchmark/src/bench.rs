@@ -1,0 +1,167 @@
+//! A device under test: its inputs, its sides, and their comparison.
+
+use std::path::Path;
+
+use anyhow::Result;
+use burn::tensor::{Device, Distribution, Tensor};
+use rayon::prelude::*;
+use transformer::device::Backend;
+
+use crate::peers::{Peers, Request};
+use crate::side::{SLOW_MS, Side, median};
+use crate::table::Row;
+use crate::upstream::root;
+
+/// The allocator's state moves CPU figures, so the sides take turns.
+const ROUNDS: usize = 3;
+const GPU_BATCH: usize = 10;
+
+pub type Operator<'a> = &'a dyn Fn(Tensor<3>) -> Tensor<3>;
+
+pub struct Bench {
+    pub backend: Backend,
+    pub device: Device,
+    shrink: usize,
+    peers: Option<std::cell::RefCell<Peers>>,
+    /// The most `elements * len` for which Burn's scan takes about a second.
+    burn_budget: f64,
+}
+
+impl Bench {
+    pub fn new(
+        backend: Backend,
+        device: Device,
+        shrink: usize,
+        python: Option<&Path>,
+    ) -> Result<Self> {
+        let gpu = backend == Backend::Wgpu;
+        let peers = python.map(|python| Peers::start(python, gpu)).transpose()?.map(Into::into);
+        let mut bench = Self { backend, device, shrink, peers, burn_budget: f64::INFINITY };
+        if gpu {
+            bench.burn_budget = bench.measure_burn_budget()?;
+        }
+        Ok(bench)
+    }
+
+    /// Burn's GPU scan is quadratic: finds a size that takes long enough to time, and extrapolates.
+    fn measure_burn_budget(&self) -> Result<f64> {
+        let mut rows = 1;
+        loop {
+            let x = self.random([rows, 4096, 1]);
+            let ms = self.forward("Burn", &x, &|x| x.cumsum(1)).time(&self.device, GPU_BATCH)?;
+            if ms > 20. || rows >= 4096 {
+                return Ok((rows << 24) as f64 * 1e3 / ms);
+            }
+            rows *= 4;
+        }
+    }
+
+    pub fn burn_can_scan(&self, shape: [usize; 3]) -> bool {
+        shape.iter().product::<usize>() as f64 * shape[1] as f64 <= self.burn_budget
+    }
+
+    pub fn is_gpu(&self) -> bool {
+        self.backend == Backend::Wgpu
+    }
+
+    /// A size that is 8 times as large on a GPU.
+    pub fn scaled(&self, size: usize) -> usize {
+        self.shrunk(size * if self.is_gpu() { 8 } else { 1 })
+    }
+
+    pub fn shrunk(&self, size: usize) -> usize {
+        size.div_ceil(self.shrink)
+    }
+
+    pub fn random(&self, shape: [usize; 3]) -> Tensor<3> {
+        Tensor::random(shape, Distribution::Uniform(-1., 1.), &self.device)
+    }
+
+    pub fn forward<'a>(
+        &self,
+        name: &'static str,
+        x: &'a Tensor<3>,
+        operator: Operator<'a>,
+    ) -> Side<'a> {
+        Side::new(name, || x.clone(), operator)
+    }
+
+    /// With an input that nothing else holds.
+    pub fn forward_owned<'a>(
+        &self,
+        name: &'static str,
+        x: &'a Tensor<3>,
+        operator: Operator<'a>,
+    ) -> Side<'a> {
+        Side::new(name, || duplicate(x), operator)
+    }
+
+    /// The backward rule alone, on what `upstream` returns.
+    pub fn backward<'a>(
+        &self,
+        name: &'static str,
+        x: &'a Tensor<3>,
+        operator: Operator<'a>,
+        upstream: impl Fn() -> Tensor<3> + 'a,
+    ) -> Side<'a> {
+        let backend = self.backend;
+        let prepare = move || root(backend, operator(tracked(x)), upstream());
+        Side::new(name, prepare, |root: Tensor<1>| root.backward())
+    }
+
+    /// On the CPU, all threads copy into a fresh buffer. On a GPU, one elementwise operation.
+    pub fn copy<'a>(&self, x: &'a Tensor<3>) -> Side<'a> {
+        if self.is_gpu() {
+            return Side::new("copy", move || x, duplicate);
+        }
+        let bytes: std::rc::Rc<[u8]> = x.to_data().as_bytes().into();
+        Side::new(
+            "copy",
+            move || bytes.clone(),
+            |from: std::rc::Rc<[u8]>| {
+                const PART: usize = 1 << 20;
+                let mut to = Vec::<u8>::with_capacity(from.len());
+                let parts = to.spare_capacity_mut()[..from.len()]
+                    .par_chunks_mut(PART)
+                    .zip(from.par_chunks(PART));
+                parts.for_each(|(to, from)| _ = std::hint::black_box(to.write_copy_of_slice(from)));
+                to
+            },
+        )
+    }
+
+    pub fn compare(
+        &self,
+        workload: String,
+        sides: &[Side],
+        request: Option<Request>,
+    ) -> Result<Row> {
+        let mut samples: Vec<(String, Vec<f64>)> =
+            sides.iter().map(|side| (side.name.into(), Vec::new())).collect();
+        for _ in 0..ROUNDS {
+            for (side, (_, times)) in sides.iter().zip(&mut samples) {
+                if times.iter().all(|&ms| ms <= SLOW_MS) {
+                    times.push(side.time(&self.device, if self.is_gpu() { GPU_BATCH } else { 1 })?);
+                }
+            }
+            if let Some((peers, request)) = self.peers.as_ref().zip(request) {
+                for (peer, ms) in peers.borrow_mut().time(&request)? {
+                    match samples.iter_mut().find(|(name, _)| *name == peer) {
+                        Some((_, times)) => times.push(ms),
+                        None => samples.push((peer, vec![ms])),
+                    }
+                }
+            }
+        }
+        let figures = samples.into_iter().map(|(name, times)| (name, median(times))).collect();
+        Ok(Row { workload, figures })
+    }
+}
+
+pub fn duplicate(x: &Tensor<3>) -> Tensor<3> {
+    x.clone().neg()
+}
+
+pub fn tracked(x: &Tensor<3>) -> Tensor<3> {
+    Tensor::from_inner(x.clone()).require_grad()
+}

@@ -1,0 +1,61 @@
+//! Prints tables of times and ratios. docs/performance.md explains how to read them.
+
+mod bench;
+mod memory;
+mod peers;
+mod sections;
+mod side;
+mod table;
+mod upstream;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::{Parser, ValueEnum};
+use transformer::device::Backend;
+
+use bench::Bench;
+use sections::Section;
+
+/// Times burn-scan beside Burn's own operators, a copy and other frameworks.
+#[derive(Parser)]
+struct Arguments {
+    #[arg(long, value_delimiter = ',', default_value = "flex,ndarray")]
+    device: Vec<Backend>,
+    /// [default: all of them]
+    #[arg(long, value_delimiter = ',')]
+    only: Vec<Section>,
+    /// Also time PyTorch, and NumPy, JAX and CuPy where installed, with this interpreter
+    #[arg(long, value_name = "PYTHON")]
+    peers: Option<PathBuf>,
+    /// Also write the figures here, for chart.py
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+    /// Divide the workloads by this, for a small or emulated device
+    #[arg(long, default_value = "1")]
+    shrink: std::num::NonZeroUsize,
+}
+
+fn main() -> Result<()> {
+    let arguments = Arguments::parse();
+    let create = |path: &PathBuf| {
+        std::fs::File::create(path).with_context(|| format!("cannot write {path:?}"))
+    };
+    let devices =
+        arguments.device.iter().map(|backend| backend.device()).collect::<Result<Vec<_>>>()?;
+    let json = arguments.json.as_ref().map(create).transpose()?;
+    let sections =
+        if arguments.only.is_empty() { Section::value_variants() } else { &arguments.only };
+    let mut tables = Vec::new();
+    for (&backend, device) in arguments.device.iter().zip(devices) {
+        let bench =
+            Bench::new(backend, device, arguments.shrink.get(), arguments.peers.as_deref())?;
+        for section in sections {
+            let table = section.run(&bench)?;
+            println!("{table}");
+            tables.push(table);
+        }
+    }
+    json.map(|file| serde_json::to_writer_pretty(file, &tables)).transpose()?;
+    Ok(())
+}

@@ -1,0 +1,48 @@
+//! Other frameworks, timed in turn with ours by `peers.py` in one long-lived interpreter.
+
+use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader, Write};
+use std::path::Path;
+use std::process::{ChildStdin, ChildStdout, Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+
+/// A workload along dim 1 of `shape`.
+#[derive(Clone, Copy, Serialize)]
+pub struct Request<'a> {
+    pub operator: &'a str,
+    pub backward: bool,
+    pub shape: [usize; 3],
+    /// A list, or one for each output element.
+    pub indices: &'a [i32],
+}
+
+pub struct Peers {
+    requests: ChildStdin,
+    answers: BufReader<ChildStdout>,
+}
+
+impl Peers {
+    /// The script ends when its input closes.
+    pub fn start(python: &Path, gpu: bool) -> Result<Self> {
+        let mut child = Command::new(python)
+            .args(["-c", include_str!("../peers.py"), if gpu { "cuda" } else { "cpu" }])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .with_context(|| format!("cannot run {python:?}"))?;
+        let (requests, answers) =
+            child.stdin.take().zip(child.stdout.take()).context("no pipes")?;
+        Ok(Self { requests, answers: BufReader::new(answers) })
+    }
+
+    /// Milliseconds by the peer's name.
+    pub fn time(&mut self, request: &Request) -> Result<BTreeMap<String, f64>> {
+        const STOPPED: &str = "the peer script stopped, for the reason above";
+        writeln!(self.requests, "{}", serde_json::to_string(request)?).context(STOPPED)?;
+        let mut answer = String::new();
+        ensure!(self.answers.read_line(&mut answer)? > 0, STOPPED);
+        Ok(serde_json::from_str(&answer)?)
+    }
+}

@@ -1,0 +1,52 @@
+//! The workloads. Each is `[outer, len, inner]`, taken along dim 1.
+
+mod family;
+mod scans;
+mod selects;
+mod training;
+
+use anyhow::Result;
+
+use crate::bench::Bench;
+use crate::table::Table;
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum Section {
+    /// `cumsum` on each shape
+    Scans,
+    /// Options, layouts and dtypes beside the plain case
+    Variants,
+    /// One lane of each length
+    Lengths,
+    /// `index_select` and `gather`
+    Selects,
+    /// The other scans
+    Family,
+    /// Forward and backward through a layer
+    Training,
+    /// The peak of the heap, on the CPU
+    Memory,
+}
+
+impl Section {
+    pub fn run(self, bench: &Bench) -> Result<Table> {
+        let rows = match self {
+            Self::Scans => scans::shapes(bench)?,
+            Self::Variants => scans::variants(bench)?,
+            Self::Lengths => scans::lengths(bench)?,
+            Self::Selects => selects::run(bench)?,
+            Self::Family => family::run(bench)?,
+            Self::Training => training::run(bench)?,
+            Self::Memory if bench.is_gpu() => Vec::new(),
+            Self::Memory => {
+                scans::memory(bench).into_iter().chain(selects::memory(bench)).collect()
+            }
+        };
+        let unit = if let Self::Memory = self { "KiB" } else { "ms" };
+        Ok(Table { device: bench.backend.name(), section: format!("{self:?}"), unit, rows })
+    }
+}
+
+fn kibibytes<T>(side: &str, work: impl FnOnce() -> T) -> (String, f64) {
+    (side.into(), crate::memory::peak_bytes(work) as f64 / 1024.)
+}

@@ -1,0 +1,108 @@
+//! `cumsum`.
+
+use anyhow::Result;
+use burn::tensor::{DType, Tensor};
+use burn_scan::{Scan, cumsum};
+
+use super::kibibytes;
+use crate::bench::{Bench, Operator, duplicate};
+use crate::peers::Request;
+use crate::table::{KEPT, OWNED, Row};
+
+const OURS: Operator = &|x| cumsum(x, 1);
+const BURN: Operator = &|x| x.cumsum(1);
+
+pub fn workloads(bench: &Bench) -> [(&'static str, [usize; 3]); 9] {
+    let scaled = |size: usize| bench.scaled(size);
+    [
+        ("long", [1, scaled(1 << 24), 1]),
+        ("few-rows", [8, scaled(1 << 21), 1]),
+        ("tall", [1, scaled(1 << 21), 8]),
+        ("vocab", [scaled(512), 32768, 1]),
+        ("short", [scaled(1 << 18), 64, 1]),
+        ("sequence", [scaled(4), 4096, bench.shrunk(4096).min(1024)]),
+        ("ragged", [scaled(333), 50257, 1]),
+        ("gates", [8, bench.shrunk(8192), 16]),
+        ("small", [32, 512, 1]),
+    ]
+}
+
+pub fn shapes(bench: &Bench) -> Result<Vec<Row>> {
+    let mut rows = Vec::new();
+    for (name, shape) in workloads(bench) {
+        let x = &bench.random(shape);
+        let request =
+            |backward: bool| Some(Request { operator: "cumsum", backward, shape, indices: &[] });
+        let mut forward =
+            vec![bench.forward(KEPT, x, OURS), bench.forward_owned(OWNED, x, OURS), bench.copy(x)];
+        let mut backward = vec![
+            bench.backward(KEPT, x, OURS, || x.clone()),
+            bench.backward(OWNED, x, OURS, || duplicate(x)),
+            bench.copy(x),
+        ];
+        if bench.burn_can_scan(shape) {
+            forward.push(bench.forward("Burn", x, BURN));
+            backward.push(bench.backward("Burn", x, BURN, || x.clone()));
+        }
+        rows.push(bench.compare(name.into(), &forward, request(false))?);
+        rows.push(bench.compare(format!("{name}, backward"), &backward, request(true))?);
+    }
+    Ok(rows)
+}
+
+pub fn variants(bench: &Bench) -> Result<Vec<Row>> {
+    let [lanes, len] = [bench.scaled(512), 32768];
+    let plain = bench.random([lanes, len, 1]);
+    let compare = |name: String, x: &Tensor<3>, operator: Operator| {
+        let mut sides = vec![
+            bench.forward_owned(OWNED, x, operator),
+            bench.forward_owned("plain", &plain, OURS),
+        ];
+        sides.extend(bench.is_gpu().then(|| bench.copy(x)));
+        bench.compare(name, &sides, None)
+    };
+    let mut rows = vec![
+        compare("reverse".into(), &plain, &|x| cumsum(x, Scan::along(1).reverse(true)))?,
+        compare("exclusive".into(), &plain, &|x| cumsum(x, Scan::along(1).exclusive(true)))?,
+        compare("transposed".into(), &bench.random([len, lanes, 1]), &|x| {
+            cumsum(x.swap_dims(0, 1), 1)
+        })?,
+    ];
+    for inner in [2, 3, 4, 5, 8] {
+        rows.push(compare(
+            format!("inner {inner}"),
+            &bench.random([lanes, len / inner, inner]),
+            OURS,
+        )?);
+    }
+    for dtype in
+        [DType::F16, DType::BF16].into_iter().filter(|&dtype| bench.device.supports_dtype(dtype))
+    {
+        rows.push(compare(dtype.name().into(), &plain.clone().cast(dtype), OURS)?);
+    }
+    Ok(rows)
+}
+
+pub fn lengths(bench: &Bench) -> Result<Vec<Row>> {
+    let compare = |power: usize| {
+        let x = &bench.random([1, 1 << power, 1]);
+        let sides =
+            [bench.forward(KEPT, x, OURS), bench.forward_owned(OWNED, x, OURS), bench.copy(x)];
+        bench.compare(format!("2^{power}"), &sides, None)
+    };
+    (10..=28).step_by(2).filter(|power| 1 << power <= bench.shrunk(1 << 28)).map(compare).collect()
+}
+
+pub fn memory(bench: &Bench) -> Vec<Row> {
+    let measure = |(name, shape): (&str, [usize; 3])| {
+        let x = bench.random(shape);
+        let owned = duplicate(&x);
+        let figures = vec![
+            kibibytes(KEPT, || OURS(x.clone())),
+            kibibytes(OWNED, || OURS(owned)),
+            kibibytes("Burn", || BURN(x.clone())),
+        ];
+        Row { workload: name.into(), figures }
+    };
+    workloads(bench).map(measure).into()
+}

@@ -1,0 +1,69 @@
+//! One way of doing a workload, and its timing.
+
+use std::any::Any;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use burn::tensor::Device;
+
+/// A call this slow is timed once.
+pub const SLOW_MS: f64 = 400.;
+const SAMPLING: Duration = Duration::from_millis(40);
+
+/// The timed part. Its result is dropped after the clock stops.
+type Call<'a> = Box<dyn FnOnce() -> Box<dyn Any> + 'a>;
+
+pub struct Side<'a> {
+    pub name: &'static str,
+    prepare: Box<dyn Fn() -> Call<'a> + 'a>,
+}
+
+impl<'a> Side<'a> {
+    /// Only `call` is timed, on a new result of `prepare` each time.
+    pub fn new<I: 'a, O: Any>(
+        name: &'static str,
+        prepare: impl Fn() -> I + 'a,
+        call: impl Fn(I) -> O + Clone + 'a,
+    ) -> Self {
+        let prepare = move || -> Call<'a> {
+            let (input, call) = (prepare(), call.clone());
+            Box::new(move || Box::new(call(input)))
+        };
+        Self { name, prepare: Box::new(prepare) }
+    }
+
+    /// Median milliseconds. A GPU gets `batch` calls between two waits, which hides its latency.
+    pub fn time(&self, device: &Device, batch: usize) -> Result<f64> {
+        let sample = |batch: usize| -> Result<f64> {
+            let calls: Vec<Call> = (0..batch).map(|_| (self.prepare)()).collect();
+            device.sync()?;
+            let (start, mut _result) = (Instant::now(), None);
+            for call in calls {
+                // Fusion would skip work whose result is dropped before it runs.
+                let result = call();
+                device.flush()?;
+                _result = Some(result);
+            }
+            device.sync()?;
+            Ok(start.elapsed().as_secs_f64() * 1e3 / batch as f64)
+        };
+        // A GPU's first call compiles its kernels.
+        if batch > 1 {
+            sample(1)?;
+        }
+        let once = sample(1)?;
+        if once > SLOW_MS {
+            return Ok(once);
+        }
+        let (start, mut samples) = (Instant::now(), Vec::new());
+        while samples.len() < 3 || start.elapsed() < SAMPLING {
+            samples.push(sample(if once > 20. { 1 } else { batch })?);
+        }
+        Ok(median(samples))
+    }
+}
+
+pub fn median(mut samples: Vec<f64>) -> f64 {
+    samples.sort_by(f64::total_cmp);
+    samples[samples.len() / 2]
+}
