@@ -21,6 +21,10 @@ pub(crate) struct Limits {
     pub buffers: usize,
     pub cubes_per_axis: usize,
     pub buffer_bytes: u64,
+    /// This many cubes fill the device. wgpu does not say, so it is a figure for the largest.
+    pub enough_cubes: usize,
+    /// With this many, the last cubes to finish leave it idle for only a small share of the time.
+    pub plenty_of_cubes: usize,
 }
 
 impl Limits {
@@ -31,6 +35,8 @@ impl Limits {
         buffers: 8,
         cubes_per_axis: 65535,
         buffer_bytes: 128 << 20,
+        enough_cubes: 256,
+        plenty_of_cubes: 8192,
     };
 
     pub fn of(client: &Client) -> Self {
@@ -43,6 +49,7 @@ impl Limits {
             buffers: hardware.max_bindings as usize + 1,
             cubes_per_axis: hardware.max_cube_count.0.min(hardware.max_cube_count.1) as usize,
             buffer_bytes: properties.memory.max_page_size,
+            ..Self::MINIMUM
         }
     }
 

@@ -147,3 +147,20 @@ fn an_operator_with_more_tensors_than_bindings_takes_several_launches() {
         got.assert_approx_eq::<f32>(&expected, Tolerance::absolute(1e-6));
     }
 }
+
+/// By default only tensors of gigabytes get spans of several tiles, or long walks.
+#[test]
+fn every_length_of_span_gives_the_same_sums() {
+    let long_spans = Limits { enough_cubes: usize::MAX, plenty_of_cubes: 1, ..LARGE_GPU };
+    let long_walks = Limits { enough_cubes: 1, ..LARGE_GPU };
+    let traffic = Traffic { accumulator_bytes: 4, state_size: 1, vectorizable: true };
+    for (shape, limits, tiles) in [
+        ([2, 140_000, 1], long_spans, 16),
+        ([1, 140_000, 2], long_spans, 256),
+        ([1, 140_000, 2], long_walks, 547),
+    ] {
+        assert_eq!(Plan::new(&lanes(shape), traffic, limits).tiles_per_span, tiles);
+        let fixture = Fixture::scan(OperatorId::Sum, shape, DType::F32, None);
+        assert!(run(&fixture, Some(limits)) == run(&fixture, None), "{shape:?}, {tiles} tiles");
+    }
+}

@@ -10,7 +10,7 @@ use crate::tape::{Gradients, Tape};
 /// Running maxima: `y[t] = max(x[0], ..., x[t])`, for Float and Int tensors.
 ///
 /// Of equal elements the later in scan order wins, and a NaN wins over every number. An exclusive
-/// scan starts from `-inf`, or the least value of an integer type.
+/// scan starts from `-inf`, or the least value of an integer input's type.
 ///
 /// # Gradient
 ///
@@ -35,7 +35,7 @@ pub fn cummax<const D: usize, K: Numeric>(x: Tensor<D, K>, scan: impl Into<Scan>
 }
 
 /// Running minima: `y[t] = min(x[0], ..., x[t])`, with the ties, NaNs, gradient and panics of
-/// [`cummax`]. An exclusive scan starts from `inf`, or the greatest value of an integer type.
+/// [`cummax`]. An exclusive scan starts from `inf`, or the greatest value of an integer input's type.
 ///
 /// ```
 /// use burn::tensor::{Device, Tensor};

@@ -8,10 +8,6 @@ use crate::gpu::limits::{Limits, UNITS};
 use crate::gpu::tensor::VECTOR;
 use crate::layout::{FAN, Lanes, levels_over};
 
-/// This many cubes fill the largest GPUs.
-const ENOUGH_CUBES: usize = 256;
-/// With this many, the last cubes to finish leave the GPU idle for only a small share of the time.
-const PLENTY_OF_CUBES: usize = 8192;
 /// A walk this short takes less time than the extra launches of a split.
 const SHORT_WALK: usize = 32;
 /// Well below the 65535 turns at which lavapipe ends a loop.
@@ -73,12 +69,13 @@ impl Plan {
         let tiles = lanes.len.div_ceil(leaves * steps);
 
         let cubes = |span: usize| (columns * tiles.div_ceil(span)).div_ceil(UNITS / leaves);
-        let whole = tiles <= SHORT_WALK || (cubes(tiles) >= ENOUGH_CUBES && tiles <= LONGEST_WALK);
+        let whole =
+            tiles <= SHORT_WALK || (cubes(tiles) >= limits.enough_cubes && tiles <= LONGEST_WALK);
         let tiles_per_span = if whole {
             tiles
         } else {
             // A span must be a whole node of the tree.
-            let fits = |&span: &usize| span < tiles && cubes(span) >= PLENTY_OF_CUBES;
+            let fits = |&span: &usize| span < tiles && cubes(span) >= limits.plenty_of_cubes;
             [FAN * FAN, FAN].into_iter().find(fits).unwrap_or(1)
         };
         let spans = tiles.div_ceil(tiles_per_span);
