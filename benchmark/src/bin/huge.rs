@@ -9,6 +9,8 @@ use rayon::prelude::*;
 use transformer::device::Backend;
 
 const PAST_32_BITS: usize = (1 << 32) + 4097;
+/// Elements that a thread checks at a time.
+const PART: usize = 1 << 20;
 
 /// Has no period of 2^32, so that a truncated offset shows.
 fn pattern(flat: usize) -> u8 {
@@ -30,7 +32,10 @@ fn require_all<const D: usize>(
 ) -> Result<()> {
     let data = tensor.into_data();
     let values = data.as_bytes();
-    let wrong = (0..values.len()).into_par_iter().find_first(|&flat| !is_right(values, flat));
+    let first_wrong = |start: usize| {
+        (start..values.len().min(start + PART)).find(|&flat| !is_right(values, flat))
+    };
+    let wrong = (0..values.len()).into_par_iter().step_by(PART).find_map_first(first_wrong);
     ensure!(wrong.is_none(), "element {wrong:?} is wrong");
     Ok(())
 }
