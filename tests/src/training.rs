@@ -1,5 +1,7 @@
 //! The example's transformer, across backends, shards and files.
 
+use std::sync::LazyLock;
+
 use burn::module::{Module, ModuleVisitor, Param};
 use burn::optim::{GradientsAccumulator, GradientsParams};
 use rand::{SeedableRng, rngs::StdRng};
@@ -14,10 +16,22 @@ fn examples(count: usize, seed: u64) -> Vec<Example> {
     counting::examples(count, TRAINING_NO_OPS, &mut StdRng::seed_from_u64(seed))
 }
 
+/// Drawn once, because Burn's generator is shared and these tests run at the same time.
+fn initial() -> Transformer {
+    static MODEL: LazyLock<Transformer> = LazyLock::new(|| {
+        flex().seed(0);
+        let model = counting::config(true).init(&flex().autodiff());
+        // Parameters are drawn when they are first used.
+        model.forward(Batch::new(&examples(1, 0), &flex()).tokens);
+        model.valid()
+    });
+    MODEL.clone()
+}
+
 /// A few steps, so that the position embeddings are no longer zero.
 fn trained(device: &Device) -> Transformer {
     let (learning, batch) = (device.clone().autodiff(), examples(2, 0));
-    train(counting::config(true).init(&learning), 5, || Batch::new(&batch, &learning))
+    train(initial().train().fork(&learning), 5, || Batch::new(&batch, &learning))
         .expect("a schedule")
 }
 
