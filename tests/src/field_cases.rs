@@ -156,6 +156,22 @@ on_every_backend! {
         }
     }
 
+    fn a_bad_index_does_not_write_the_next_row(device) {
+        let (zeros, ones) = (Tensor::<2>::zeros([2, 3], device), Tensor::<2>::ones([2, 2], device));
+        // Each beside a good index, so that it is the only extreme that is out of range.
+        for bad in [3, 4, -4, -5] {
+            let by_list = || index_add(zeros.clone(), 1, ints([2, bad], device), ones.clone());
+            let by_element = || scatter_add(zeros.clone(), 1, ints([[2, bad], [bad, 2]], device), ones.clone());
+            if is_gpu(device) {
+                assert_values(by_list(), &[0., 0., 1., 0., 0., 1.]);
+                assert_values(by_element(), &[0., 0., 1., 0., 0., 1.]);
+            } else {
+                assert_refused(&[&format!("index {bad} "), "length 3"], by_list);
+                assert_refused(&[&format!("index {bad} "), "length 3"], by_element);
+            }
+        }
+    }
+
     fn small_integers(device) {
         for dtype in supported(device, &[DType::U8]) {
             let ones = Tensor::<1, Int>::ones([300], (device, dtype));
