@@ -1,6 +1,6 @@
 //! Checks at the scale of the GPU.
 
-use crate::support::devices::wgpu;
+use crate::support::devices::{flex, wgpu};
 use crate::support::*;
 
 #[test]
@@ -18,6 +18,21 @@ fn a_thousand_repeats_give_one_result() {
     let first = run();
     for repeat in 0..1000 {
         assert!(run().equal(first.clone()).all().into_scalar::<bool>(), "repeat {repeat} differs");
+    }
+}
+
+/// From this size a GPU relays the totals of a few long lanes between its cubes.
+#[test]
+fn sums_of_64_mib_equal_those_of_the_cpu() {
+    let (device, elements) = (wgpu(), 1 << 24);
+    let noise = Random::new(24).signed([1, 4099]).floats(&flex());
+    let x = noise.repeat_dim(1, elements / 4096).slice(s![.., ..elements + 8]).into_data();
+    for (inner, scan) in [(1, Scan::along(0)), (8, Scan::along(0).reverse(true).exclusive(true))] {
+        let [on_cpu, on_gpu] = [&flex(), &device].map(|device| {
+            let x = Tensor::<2>::from_data(x.clone(), device).reshape([-1, inner]);
+            cumsum(x, scan.clone()).into_data()
+        });
+        assert!(on_cpu.iter::<f32>().eq(on_gpu.iter::<f32>()), "{inner} columns");
     }
 }
 

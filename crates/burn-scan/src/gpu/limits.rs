@@ -21,10 +21,34 @@ pub(crate) struct Limits {
     pub buffers: usize,
     pub cubes_per_axis: usize,
     pub buffer_bytes: u64,
-    /// This many cubes fill the device. wgpu does not say, so it is a figure for the largest.
+    pub tuning: Tuning,
+}
+
+/// What wgpu does not say of a device. These change a kernel's speed, and never a sum.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Tuning {
+    /// This many cubes fill the device.
     pub enough_cubes: usize,
     /// With this many, the last cubes to finish leave it idle for only a small share of the time.
     pub plenty_of_cubes: usize,
+    /// The tiles of this many cubes are more than a second pass would find in the cache.
+    pub uncached_cubes: usize,
+    /// How many cubes a relay's scan runs behind its totals: long enough for those to arrive, and
+    /// short enough for the tile to be still in the cache.
+    pub lag: usize,
+    /// How many times a relay looks for totals before it gives up.
+    pub patience: usize,
+}
+
+impl Tuning {
+    /// Sized for an H100.
+    pub const LARGE_GPU: Self = Self {
+        enough_cubes: 256,
+        plenty_of_cubes: 8192,
+        uncached_cubes: 4096,
+        lag: 256,
+        patience: 1024,
+    };
 }
 
 impl Limits {
@@ -35,8 +59,7 @@ impl Limits {
         buffers: 8,
         cubes_per_axis: 65535,
         buffer_bytes: 128 << 20,
-        enough_cubes: 256,
-        plenty_of_cubes: 8192,
+        tuning: Tuning::LARGE_GPU,
     };
 
     pub fn of(client: &Client) -> Self {
@@ -54,12 +77,11 @@ impl Limits {
     }
 
     pub fn admit(&self, inputs: &[Spec], outputs: &[Spec]) -> Result<()> {
-        let least = Self::MINIMUM;
+        let [offered, needed] = [self, &Self::MINIMUM]
+            .map(|limits| [limits.units, limits.shared_bytes, limits.buffers]);
         require!(
-            self.units >= least.units
-                && self.shared_bytes >= least.shared_bytes
-                && self.buffers >= least.buffers,
-            "the device offers {self:?}, and the kernels need WebGPU's minimum, {least:?}"
+            offered.iter().zip(needed).all(|(&offered, needed)| offered >= needed),
+            "the device offers {offered:?} units, shared bytes and buffers, and the kernels need WebGPU's minimum, {needed:?}"
         );
         // Indices are sorted as 4-byte words, however narrow or broadcast they are.
         let indices = inputs.iter().skip(1).filter(|input| is_integer(input.dtype));

@@ -2,7 +2,7 @@
 
 use cubecl::prelude::*;
 
-use super::plan::Tiling;
+use super::plan::{BANKS, Tiling};
 use super::traced::{Accumulator, to_position};
 use crate::gpu::limits::UNITS;
 use crate::gpu::tensor::Stream;
@@ -20,6 +20,20 @@ pub(super) struct Extent {
     pub spans: usize,
     pub tiles_per_span: usize,
     pub reverse: u32,
+}
+
+/// Shared memory through which a cube's tiles pass, so that neighbouring units access neighbouring
+/// elements of the tensor. See [`Tiling::stage_slots`].
+#[derive(CubeType)]
+pub(super) struct Stage<N: Size> {
+    slots: Shared<[Vector<Accumulator, N>]>,
+}
+
+#[cube]
+impl<N: Size> Stage<N> {
+    pub fn new(#[comptime] tiling: Tiling) -> Stage<N> {
+        Stage::<N> { slots: Shared::new_slice(comptime![tiling.stage_slots().max(1)]) }
+    }
 }
 
 /// A unit's place. Steps count in scan order from the start of its lane.
@@ -90,19 +104,22 @@ impl Seat {
         tile + self.leaf * tiling.steps
     }
 
-    fn staged_at(&self, in_tile: usize, #[comptime] tiling: Tiling) -> usize {
-        self.team_in_cube * comptime![tiling.leaves * (FAN + 1)] + in_tile + in_tile / FAN
+    /// This unit's number, counting team by team.
+    pub fn place(&self, #[comptime] tiling: Tiling) -> usize {
+        self.team_in_cube * tiling.leaves + self.leaf
     }
 
-    /// Where component `part` of the vector at `in_tile` is staged.
-    fn staged_part(
-        &self,
-        in_tile: usize,
-        #[comptime] part: usize,
-        #[comptime] tiling: Tiling,
-    ) -> usize {
-        let mirrored = comptime![tiling.vector - 1 - part];
-        self.staged_at(in_tile, tiling) + select(self.reverse, mirrored, part)
+    /// The stage's slot for the `round`th vector that this unit moves to or from the tensor.
+    fn moved_slot(&self, #[comptime] round: usize, #[comptime] tiling: Tiling) -> usize {
+        let row = comptime![BANKS / tiling.vector];
+        let first = self.team_in_cube * comptime![tiling.leaves * FAN / tiling.vector] + self.leaf;
+        first + first / row + comptime![round * tiling.leaves + round * tiling.leaves / row]
+    }
+
+    /// The stage's slot for the first vector of this unit's leaf. The rest follow it.
+    fn leaf_slot(&self, #[comptime] tiling: Tiling) -> usize {
+        let first = self.place(tiling) * comptime![FAN / tiling.vector];
+        first + first / comptime![BANKS / tiling.vector]
     }
 
     /// This unit's leaf of the tile that starts at step `tile`, read `ahead` steps on.
@@ -111,7 +128,7 @@ impl Seat {
         stream: &Stream<E, N>,
         tile: usize,
         ahead: usize,
-        stage: &mut Shared<[Accumulator]>,
+        stage: &mut Stage<N>,
         #[comptime] tiling: Tiling,
     ) -> Sequence<Accumulator> {
         let mut values = Sequence::<Accumulator>::new();
@@ -127,18 +144,18 @@ impl Seat {
             sync_cube();
             #[unroll]
             for round in 0..comptime![FAN / tiling.vector] {
-                let in_tile = (round * tiling.leaves + self.leaf) * tiling.vector;
-                #[unroll]
-                for part in 0..tiling.vector {
-                    stage[self.staged_part(in_tile, part, tiling)] =
-                        Accumulator::cast_from(vectors[round].extract(part));
-                }
+                stage.slots[self.moved_slot(round, tiling)] = Vector::cast_from(vectors[round]);
             }
             sync_cube();
-            let leaf = self.staged_at(self.leaf * FAN, tiling);
+            let leaf = self.leaf_slot(tiling);
             #[unroll]
-            for step in 0..FAN {
-                values.push(stage[leaf + step]);
+            for slot in 0..comptime![FAN / tiling.vector] {
+                let vector = stage.slots[leaf + slot];
+                #[unroll]
+                for part in 0..tiling.vector {
+                    let mirrored = vector.extract(comptime![tiling.vector - 1 - part]);
+                    values.push(select(self.reverse, mirrored, vector.extract(part)));
+                }
             }
         } else {
             let start = self.start(tile, tiling) + ahead;
@@ -156,29 +173,34 @@ impl Seat {
         output: &mut Stream<E, N>,
         values: &Sequence<Accumulator>,
         tile: usize,
-        stage: &mut Shared<[Accumulator]>,
+        stage: &mut Stage<N>,
         #[comptime] positions: bool,
         #[comptime] tiling: Tiling,
     ) {
         let end = select(self.active, self.len, 0usize);
         if tiling.staged {
-            let leaf = self.staged_at(self.leaf * FAN, tiling);
+            let leaf = self.leaf_slot(tiling);
             sync_cube();
             #[unroll]
-            for step in 0..FAN {
-                stage[leaf + step] = values[step];
+            for slot in 0..comptime![FAN / tiling.vector] {
+                let mut vector = Vector::<Accumulator, N>::empty();
+                #[unroll]
+                for part in 0..tiling.vector {
+                    let mirrored = values[comptime![(slot + 1) * tiling.vector - 1 - part]];
+                    let straight = values[comptime![slot * tiling.vector + part]];
+                    vector.insert(part, select(self.reverse, mirrored, straight));
+                }
+                stage.slots[leaf + slot] = vector;
             }
             sync_cube();
             #[unroll]
             for round in 0..comptime![FAN / tiling.vector] {
                 let in_tile = (round * tiling.leaves + self.leaf) * tiling.vector;
+                let staged = stage.slots[self.moved_slot(round, tiling)];
                 let mut vector = Vector::<E, N>::empty();
                 #[unroll]
                 for part in 0..tiling.vector {
-                    vector.insert(
-                        part,
-                        stored::<E>(stage[self.staged_part(in_tile, part, tiling)], positions),
-                    );
+                    vector.insert(part, stored::<E>(staged.extract(part), positions));
                 }
                 if tile + in_tile < end {
                     output.set(

@@ -2,90 +2,84 @@
 
 use cubecl::prelude::*;
 
-use super::leaf::Seat;
 use super::operator::{Rule, State, combine};
-use super::plan::Tiling;
-use crate::gpu::limits::UNITS;
+use super::plan::{LEAF_TOTALS, groups_of};
 use crate::layout::FAN;
 
-/// Shared memory through which a team's units learn each other's totals.
+/// Shared memory through which a team's units learn each other's totals. A *group* is the leaves
+/// under one parent.
 #[derive(CubeType)]
 pub(super) struct Board {
     leaves: Shared<[State]>,
     groups: Shared<[State]>,
+    /// Leaves in a tile.
+    #[cube(comptime)]
+    count: usize,
 }
 
 #[cube]
 impl Board {
-    pub fn new() -> Board {
-        Board { leaves: Shared::new_slice(UNITS), groups: Shared::new_slice(FAN) }
+    pub fn new(#[comptime] leaves: usize) -> Board {
+        Board {
+            leaves: Shared::new_slice(LEAF_TOTALS),
+            groups: Shared::new_slice(comptime![groups_of(leaves)]),
+            count: leaves,
+        }
     }
 
-    /// Does the levels within a tile: appends their prefixes, and returns the tile's total.
+    /// Does the levels within a tile: appends their prefixes, and returns the tile's total. `place`
+    /// numbers the cube's leaves, team by team.
     pub fn join(
         &mut self,
-        seat: &Seat,
+        place: usize,
         leaf_total: State,
         identity: State,
         prefixes: &mut Sequence<State>,
-        #[comptime] tiling: Tiling,
         #[comptime] rule: Rule,
     ) -> State {
-        let rank = seat.leaf % FAN;
+        let leaves = comptime![self.count];
+        let children = comptime![leaves.min(FAN)];
         let mut total = leaf_total;
-        if comptime![tiling.leaves > 1] {
-            let stride = comptime![if tiling.across { UNITS / tiling.leaves } else { 1 }];
+        if comptime![leaves > 1] {
+            self.leaves[padded(place)] = leaf_total;
             sync_cube();
-            self.leaves[UNIT_POS as usize] = leaf_total;
-            sync_cube();
-            let eldest = UNIT_POS as usize - rank * stride;
-            let count = comptime![tiling.leaves.min(FAN)];
-            total = siblings(&self.leaves, eldest, rank, identity, prefixes, stride, count, rule);
-        }
-        if comptime![tiling.leaves > FAN] {
-            let count = comptime![tiling.leaves / FAN];
-            let eldest = seat.team_in_cube * count;
-            if rank == 0 {
-                self.groups[eldest + seat.leaf / FAN] = total;
+            let group = UNIT_POS as usize;
+            if group < comptime![groups_of(leaves)] {
+                let eldest = padded(group * children);
+                let mut running = identity;
+                #[unroll]
+                for child in 0..children {
+                    let after = combine(running, self.leaves[eldest + child], rule);
+                    self.leaves[eldest + child] = running;
+                    running = after;
+                }
+                self.groups[group] = running;
             }
             sync_cube();
-            total = siblings(
-                &self.groups,
-                eldest,
-                seat.leaf / FAN,
-                identity,
-                prefixes,
-                1usize,
-                count,
-                rule,
-            );
+            prefixes.push(fixed(self.leaves[padded(place)]));
+            total = self.groups[place / children];
+        }
+        if comptime![leaves > FAN] {
+            // Every unit does this level for itself, which saves a barrier.
+            let siblings = comptime![leaves / FAN];
+            let (eldest, rank) = (place / leaves * siblings, place / FAN % siblings);
+            let mut before = identity;
+            total = identity;
+            #[unroll]
+            for sibling in 0..siblings {
+                before = select(rank == sibling, total, before);
+                total = combine(total, self.groups[eldest + sibling], rule);
+            }
+            prefixes.push(fixed(before));
         }
         total
     }
 }
 
-/// Appends the total of the siblings before `rank`, and returns that of all `count`. Every unit does
-/// this for itself, which saves a barrier.
+/// A gap after each group keeps the units that join the groups on different banks.
 #[cube]
-pub(super) fn siblings(
-    totals: &Shared<[State]>,
-    eldest: usize,
-    rank: usize,
-    identity: State,
-    prefixes: &mut Sequence<State>,
-    #[comptime] stride: usize,
-    #[comptime] count: usize,
-    #[comptime] rule: Rule,
-) -> State {
-    let mut running = identity;
-    let mut before = identity;
-    #[unroll]
-    for sibling in 0..count {
-        before = select(rank == sibling, running, before);
-        running = combine(running, totals[eldest + sibling * stride], rule);
-    }
-    prefixes.push(fixed(before));
-    running
+fn padded(place: usize) -> usize {
+    place + place / FAN
 }
 
 /// The present value of a variable.

@@ -1,0 +1,57 @@
+//! Kernels that an ordinary device runs seldom or never.
+
+use burn_core::tensor::{BoolStore, DType, Tolerance};
+
+use super::{F32_SUM, LARGE_GPU, lanes, real_limits, run};
+use crate::call::IndexAction;
+use crate::fixtures::Fixture;
+use crate::gpu::limits::{Limits, Tuning};
+use crate::gpu::scan::plan::Plan;
+use crate::operators::OperatorId;
+
+/// Nothing is staged, a launch binds one output of the largest operator, and grids have two axes.
+const SMALL_GPU: Limits = Limits { cubes_per_axis: 7, ..Limits::MINIMUM };
+
+#[test]
+fn the_minimum_limits_change_no_result() {
+    let sums = [[5, 4500, 1], [1, 140_000, 1], [70, 100, 1], [2, 9000, 9]];
+    let sums = sums.map(|shape| Fixture::scan(OperatorId::Sum, shape, DType::F32, None));
+    let indexing = [IndexAction::Read, IndexAction::Add]
+        .map(|action| Fixture::index(action, [1, 300, 1], 33_000, DType::F32));
+    let positions = Fixture::scan(OperatorId::MaxWithPositions, [2, 4500, 1], DType::F32, None);
+    for fixture in sums.iter().chain(&indexing).chain([&positions]) {
+        assert!(run(fixture, SMALL_GPU) == run(fixture, real_limits()), "{:?}", fixture.call);
+    }
+}
+
+#[test]
+fn an_operator_with_more_tensors_than_bindings_takes_several_launches() {
+    let fixture = Fixture::scan(
+        OperatorId::RecurrenceGradient,
+        [1, 8500, 2],
+        DType::F32,
+        Some(BoolStore::U32),
+    );
+    let outputs = run(&fixture, SMALL_GPU);
+    assert_eq!(outputs.len(), 3);
+    for (got, expected) in outputs.iter().zip(run(&fixture, real_limits())) {
+        got.assert_approx_eq::<f32>(&expected, Tolerance::absolute(1e-6));
+    }
+}
+
+/// By default only tensors of gigabytes get spans of several tiles, or long walks.
+#[test]
+fn every_length_of_span_gives_the_same_sums() {
+    let long_spans = Tuning { enough_cubes: usize::MAX, plenty_of_cubes: 1, ..Tuning::LARGE_GPU };
+    let long_walks = Tuning { enough_cubes: 1, ..Tuning::LARGE_GPU };
+    for (shape, tuning, tiles) in [
+        ([2, 140_000, 1], long_spans, 16),
+        ([1, 140_000, 2], long_spans, 256),
+        ([1, 140_000, 2], long_walks, 547),
+    ] {
+        let limits = Limits { tuning, ..LARGE_GPU };
+        assert_eq!(Plan::new(&lanes(shape), F32_SUM, limits).tiles_per_span, tiles);
+        let fixture = Fixture::scan(OperatorId::Sum, shape, DType::F32, None);
+        assert!(run(&fixture, limits) == run(&fixture, real_limits()), "{shape:?}, {tiles} tiles");
+    }
+}

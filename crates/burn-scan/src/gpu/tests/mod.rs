@@ -1,0 +1,57 @@
+//! Tests that choose a device's limits and tuning, which the public API does not allow.
+
+mod kernels;
+mod planner;
+mod relay;
+
+use burn_core::backend::ops::FloatTensorOps;
+use burn_core::tensor::{TensorData, read_sync};
+use burn_cubecl::tensor::CubeTensor;
+use burn_cubecl::{CubeBackend, CubeDevice};
+
+use super::limits::Limits;
+use super::scan::plan::Traffic;
+use crate::call::Dims;
+use crate::fixtures::Fixture;
+use crate::layout::{Lanes, Order};
+
+const LARGE_GPU: Limits = Limits {
+    shared_bytes: 48 << 10,
+    units: 1024,
+    buffers: 1 << 20,
+    buffer_bytes: 80 << 30,
+    ..Limits::MINIMUM
+};
+
+const F32_SUM: Traffic =
+    Traffic { accumulator_bytes: 4, state_size: 1, vectorizable: true, fixed_order: true };
+
+fn lanes([outer, len, inner]: [usize; 3]) -> Lanes {
+    let strides = [(len * inner) as isize, inner as isize, 1];
+    let order = Order::new(&[outer, len, inner], &strides, Dims::only(1));
+    Lanes::of(&order, None).next().expect("elements")
+}
+
+fn upload(fixture: &Fixture) -> Vec<CubeTensor> {
+    let device = CubeDevice::default();
+    let tensor = |data: &TensorData| {
+        let handle = device.client().create_from_slice(data.as_bytes());
+        let shape = data.shape().clone();
+        CubeTensor::new_contiguous(device.client(), device.clone(), shape, handle, data.dtype())
+    };
+    fixture.inputs.iter().map(tensor).collect()
+}
+
+fn download(tensor: CubeTensor) -> TensorData {
+    read_sync(CubeBackend::float_into_data(tensor)).expect("a result")
+}
+
+fn real_limits() -> Limits {
+    Limits::of(&CubeDevice::default().client())
+}
+
+/// In place, where the call allows.
+fn run(fixture: &Fixture, limits: Limits) -> Vec<TensorData> {
+    let outputs = super::run(&fixture.call, upload(fixture), &fixture.outputs(), limits);
+    outputs.expect("a valid call").into_iter().map(download).collect()
+}

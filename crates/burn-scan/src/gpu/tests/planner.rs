@@ -1,0 +1,102 @@
+//! Plans and refusals, at sizes that no test could allocate.
+
+use burn_core::tensor::{DType, Shape};
+
+use super::{F32_SUM, LARGE_GPU, lanes};
+use crate::call::Spec;
+use crate::gpu::limits::{Limits, MAX_ELEMENTS, UNITS};
+use crate::gpu::scan::plan::{LONGEST_WALK, Plan, Traffic};
+use crate::layout::FAN;
+
+fn shapes() -> impl Iterator<Item = [usize; 3]> {
+    let sizes = || {
+        (0..=31)
+            .flat_map(|power| [(1 << power) - 1, 1 << power, (1 << power) + 1])
+            .filter(|&size| size > 0)
+    };
+    let shapes = sizes().flat_map(move |len| {
+        sizes().flat_map(move |others| [[others, len, 1], [1, len, others], [3, len, others]])
+    });
+    shapes.filter(|shape| {
+        shape.iter().map(|&size| size as u128).product::<u128>() <= MAX_ELEMENTS as u128
+    })
+}
+
+#[test]
+fn every_plan_covers_its_lanes_within_the_limits() {
+    for (limits, shape) in shapes().flat_map(|shape| [(Limits::MINIMUM, shape), (LARGE_GPU, shape)])
+    {
+        for (accumulator_bytes, state_size) in [(4, 1), (4, 4), (8, 1), (8, 4)] {
+            let (lanes, traffic) =
+                (lanes(shape), Traffic { accumulator_bytes, state_size, ..F32_SUM });
+            let plan = Plan::new(&lanes, traffic, limits);
+            let (tiling, columns) = (plan.tiling, lanes.count * lanes.inner);
+            let span = plan.tiles_per_span * tiling.leaves * tiling.steps;
+            let [across, down] = limits.grid_sides(plan.cubes + limits.tuning.lag);
+            let far = columns * plan.far_nodes().sum::<usize>();
+            let scratch = if plan.spans > 1 { far + plan.cubes } else { 0 };
+            let holds = [
+                lanes.len.div_ceil(span) == plan.spans,
+                plan.spans == 1 || span == FAN.pow(span.ilog(FAN)),
+                across * down * (UNITS / tiling.leaves) >= columns * plan.spans,
+                across.max(down) <= limits.cubes_per_axis,
+                tiling.shared_bytes(traffic) <= limits.shared_bytes,
+                plan.tiles_per_span <= LONGEST_WALK,
+                // The kernel counts steps and teams in 32 bits.
+                (plan.spans * span + 1).max(across * down * UNITS / tiling.leaves)
+                    <= u32::MAX as usize,
+                scratch * 100 <= lanes.elements(),
+                // A relay has a unit of each team await each level.
+                !plan.relayed || (plan.tiles_per_span == 1 && tiling.far_levels <= tiling.leaves),
+            ];
+            assert_eq!(holds, [true; 9], "{shape:?} {plan:?}");
+        }
+    }
+}
+
+#[test]
+fn small_tensors_take_one_launch() {
+    for shape in [[32, 512, 1], [8, 8192, 16], [1, 50257, 1]] {
+        assert_eq!(Plan::new(&lanes(shape), F32_SUM, LARGE_GPU).spans, 1);
+    }
+}
+
+#[test]
+fn large_sums_make_one_pass_over_memory() {
+    let few_lanes = [[1, 1 << 27, 1], [8, 1 << 24, 1], [1, 1 << 24, 8]];
+    let many_lanes = [[4096, 32768, 1], [1 << 21, 64, 1], [32, 4096, 1024], [2664, 50257, 1]];
+    for shape in few_lanes {
+        assert!(Plan::new(&lanes(shape), F32_SUM, LARGE_GPU).relayed, "{shape:?}");
+    }
+    for shape in many_lanes {
+        assert_eq!(Plan::new(&lanes(shape), F32_SUM, LARGE_GPU).spans, 1, "{shape:?}");
+    }
+}
+
+#[test]
+fn only_a_sum_in_one_word_is_relayed() {
+    for traffic in [
+        Traffic { fixed_order: false, ..F32_SUM },
+        Traffic { accumulator_bytes: 8, ..F32_SUM },
+        Traffic { state_size: 2, ..F32_SUM },
+    ] {
+        assert!(!Plan::new(&lanes([1, 1 << 27, 1]), traffic, LARGE_GPU).relayed, "{traffic:?}");
+    }
+}
+
+#[test]
+fn what_a_device_cannot_hold_or_address_is_refused() {
+    let refusal = |limits: Limits, shape: [usize; 2], dtype: DType| {
+        let specs = [Spec { shape: Shape::new(shape), dtype }];
+        limits.admit(&specs, &specs).err().map(|refusal| refusal.0).unwrap_or_default()
+    };
+    assert_eq!(refusal(Limits::MINIMUM, [1, 1 << 25], DType::F32), "");
+    assert!(refusal(Limits::MINIMUM, [1, (1 << 25) + 1], DType::F32).contains("134217732 bytes"));
+    assert_eq!(refusal(LARGE_GPU, [1, MAX_ELEMENTS], DType::F32), "");
+    assert!(refusal(LARGE_GPU, [100_000_000, 50], DType::U8).contains("5000000000 elements"));
+    assert!(refusal(LARGE_GPU, [1, (1 << 32) + 1], DType::U8).ends_with("at most 2147483647"));
+    assert!(
+        refusal(Limits { units: 128, ..LARGE_GPU }, [1, 1], DType::F32)
+            .contains("WebGPU's minimum")
+    );
+}
