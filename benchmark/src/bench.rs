@@ -7,6 +7,7 @@ use burn::tensor::{Device, Distribution, Tensor};
 use rayon::prelude::*;
 use transformer::device::Backend;
 
+use crate::memory;
 use crate::peers::{Peers, Request};
 use crate::side::{SLOW_MS, Side, median};
 use crate::table::Row;
@@ -128,6 +129,19 @@ impl Bench {
                 to
             },
         )
+    }
+
+    /// The memory that one side takes, its result included.
+    pub fn kibibytes<T: Send>(
+        &self,
+        side: &str,
+        work: impl FnOnce() -> T + Send,
+    ) -> Result<(String, f64)> {
+        let bytes = match self.is_gpu() {
+            true => memory::device_bytes(&self.device, work)?,
+            false => memory::peak_bytes(work),
+        };
+        Ok((side.into(), bytes as f64 / 1024.))
     }
 
     pub fn compare(

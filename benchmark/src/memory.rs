@@ -1,7 +1,10 @@
-//! The peak of the host's heap.
+//! The memory that a call takes, on the host's heap or on a GPU.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicBool, AtomicIsize, Ordering::Relaxed};
+
+use anyhow::{Context, Result};
+use burn::tensor::Device;
 
 /// Off while anything is timed.
 static COUNTING: AtomicBool = AtomicBool::new(false);
@@ -16,6 +19,20 @@ pub fn peak_bytes<T>(work: impl FnOnce() -> T) -> usize {
     let _result = work();
     COUNTING.store(false, Relaxed);
     PEAK.load(Relaxed) as usize
+}
+
+/// The bytes of every buffer that `work` takes, which is no less than its peak. Burn's pools hide
+/// small buffers in large pages, but give a persistent buffer a page of its own size and keep it.
+pub fn device_bytes<T: Send>(device: &Device, work: impl FnOnce() -> T + Send) -> Result<usize> {
+    let reserved = || -> Result<u64> {
+        device.sync()?;
+        Ok(device.memory_pool_usage().context("the device reports no memory")?.bytes_reserved)
+    };
+    device.sync()?;
+    device.memory_cleanup();
+    let before = reserved()?;
+    let _result = device.memory_persistent_allocations(work, |work| work());
+    Ok(usize::try_from(reserved()?.saturating_sub(before))?)
 }
 
 fn count(bytes: isize) {

@@ -57,9 +57,6 @@ impl fmt::Display for Table {
             }
         }
         writeln!(formatter, "### {} on {}, {}\n", self.section, self.device, self.unit)?;
-        if sides.is_empty() {
-            return writeln!(formatter, "Not measured on this device.");
-        }
         writeln!(formatter, "| workload | {} |", sides.join(" | "))?;
         writeln!(formatter, "|---|{}", "--:|".repeat(sides.len()))?;
         for row in &self.rows {

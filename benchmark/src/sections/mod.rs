@@ -24,7 +24,7 @@ pub enum Section {
     Family,
     /// Forward and backward through a layer
     Training,
-    /// The peak of the heap, on the CPU
+    /// Memory taken during one call
     Memory,
 }
 
@@ -37,16 +37,11 @@ impl Section {
             Self::Selects => selects::run(bench)?,
             Self::Family => family::run(bench)?,
             Self::Training => training::run(bench)?,
-            Self::Memory if bench.is_gpu() => Vec::new(),
             Self::Memory => {
-                scans::memory(bench).into_iter().chain(selects::memory(bench)).collect()
+                scans::memory(bench).chain(selects::memory(bench)).collect::<Result<_>>()?
             }
         };
         let unit = if let Self::Memory = self { "KiB" } else { "ms" };
         Ok(Table { device: bench.backend.name(), section: format!("{self:?}"), unit, rows })
     }
-}
-
-fn kibibytes<T>(side: &str, work: impl FnOnce() -> T) -> (String, f64) {
-    (side.into(), crate::memory::peak_bytes(work) as f64 / 1024.)
 }

@@ -4,7 +4,6 @@ use anyhow::Result;
 use burn::tensor::{DType, Tensor};
 use burn_scan::{Scan, cumsum};
 
-use super::kibibytes;
 use crate::bench::{Bench, Operator, duplicate};
 use crate::peers::Request;
 use crate::table::{KEPT, OWNED, Row};
@@ -93,16 +92,17 @@ pub fn lengths(bench: &Bench) -> Result<Vec<Row>> {
     (10..=28).step_by(2).filter(|power| 1 << power <= bench.shrunk(1 << 28)).map(compare).collect()
 }
 
-pub fn memory(bench: &Bench) -> Vec<Row> {
-    let measure = |(name, shape): (&str, [usize; 3])| {
+pub fn memory(bench: &Bench) -> impl Iterator<Item = Result<Row>> {
+    workloads(bench).into_iter().map(|(name, shape)| {
         let x = bench.random(shape);
         let owned = duplicate(&x);
-        let figures = vec![
-            kibibytes(KEPT, || OURS(x.clone())),
-            kibibytes(OWNED, || OURS(owned)),
-            kibibytes("Burn", || BURN(x.clone())),
+        let mut figures = vec![
+            bench.kibibytes(KEPT, || OURS(x.clone()))?,
+            bench.kibibytes(OWNED, || OURS(owned))?,
         ];
-        Row { workload: name.into(), figures }
-    };
-    workloads(bench).map(measure).into()
+        if bench.burn_can_scan(shape) {
+            figures.push(bench.kibibytes("Burn", || BURN(x.clone()))?);
+        }
+        Ok(Row { workload: name.into(), figures })
+    })
 }

@@ -5,7 +5,6 @@ use burn::tensor::{Int, Tensor, TensorData};
 use burn_scan::{gather, index_select};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
-use super::kibibytes;
 use crate::bench::{Bench, Operator, tracked};
 use crate::peers::Request;
 use crate::table::{KEPT, Row};
@@ -88,19 +87,18 @@ pub fn run(bench: &Bench) -> Result<Vec<Row>> {
     Ok(rows)
 }
 
-pub fn memory(bench: &Bench) -> Vec<Row> {
-    let measure = |(name, shape, indices): (&str, [usize; 3], Vec<i32>)| {
+pub fn memory(bench: &Bench) -> impl Iterator<Item = Result<Row>> {
+    workloads(bench).into_iter().map(|(name, shape, indices)| {
         let (x, list) = (bench.random(shape), on_device(bench, &indices, [indices.len()]));
         let upstream = bench.random([shape[0], indices.len(), shape[2]]);
         let peak = |side: &str, output: Tensor<3>| {
             let root = root(bench.backend, output, upstream.clone());
-            kibibytes(side, || root.backward())
+            bench.kibibytes(side, || root.backward())
         };
         let figures = vec![
-            peak(KEPT, index_select(tracked(&x), 1, list.clone())),
-            peak("Burn", tracked(&x).select(1, list)),
+            peak(KEPT, index_select(tracked(&x), 1, list.clone()))?,
+            peak("Burn", tracked(&x).select(1, list))?,
         ];
-        Row { workload: format!("{name}, backward"), figures }
-    };
-    workloads(bench).map(measure).into()
+        Ok(Row { workload: format!("{name}, backward"), figures })
+    })
 }
