@@ -2,7 +2,8 @@
 //!
 //! A unit holds one leaf. A *team* of units holds one *tile* of one column of a lane, and walks a
 //! *span* of tiles, carrying the levels above a tile itself. Where that leaves too few cubes, lanes
-//! are split into several spans, whose totals take a pass of their own or are *relayed* between cubes.
+//! are split into several spans, whose totals take a pass of their own, or are *relayed* between
+//! cubes within one pass.
 
 use crate::gpu::limits::{Limits, UNITS};
 use crate::gpu::tensor::VECTOR;
@@ -124,8 +125,8 @@ impl Plan {
 }
 
 impl Tiling {
-    /// Vectors that hold a tile of each team, with a gap after each row of banks: units then meet
-    /// no bank conflict, whether they take neighbouring vectors or neighbouring leaves.
+    /// Vectors that hold a tile of each team, with a gap after each row of banks: a team's units
+    /// then meet no bank conflict, whether they take neighbouring vectors or neighbouring leaves.
     pub fn stage_slots(&self) -> usize {
         if self.staged { UNITS * FAN / self.vector + UNITS * FAN / BANKS } else { 0 }
     }

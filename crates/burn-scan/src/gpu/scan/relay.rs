@@ -25,6 +25,7 @@ use crate::layout::FAN;
 /// Stands for a total that has not arrived: -1.5e-38, or about -2^31. A true total with these bits
 /// only costs time, since the repair takes every word as it is.
 pub(in crate::gpu) const ABSENT: u32 = 0x80A5_A5A5;
+const REPAIR_WAVES: usize = 4;
 
 pub(super) fn run(batch: &Batch, far: &CubeTensor) {
     let stalls = reset(batch, far, Walked::list(far).elements());
@@ -80,8 +81,8 @@ pub(in crate::gpu) fn attempt(batch: &Batch, far: &CubeTensor, stalls: &CubeTens
 fn repair(batch: &Batch, far: &CubeTensor, stalls: &CubeTensor) {
     let (operands, recipe) = batch.bind(0..1);
     let [lowest, highest] = batch.range();
-    // The list is usually empty, so the launch is only as large as fills the device.
-    let cubes = batch.plan.cubes.min(batch.job.limits.tuning.enough_cubes.saturating_mul(4));
+    // The list is usually empty, so a few waves of cubes take turns at it.
+    let cubes = batch.plan.cubes.min(REPAIR_WAVES * batch.job.limits.tuning.enough_cubes);
     // SAFETY: as for a walk, since the list holds only cubes of the plan.
     unsafe {
         scan_stalled::launch_unchecked(
