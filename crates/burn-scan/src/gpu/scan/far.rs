@@ -6,9 +6,8 @@ use cubecl::prelude::*;
 
 use super::Batch;
 use super::leaf::{Extent, Seat};
-use super::operator::{Rule, State, combine, declare, identity};
+use super::operator::{Rule, State, begin, combine};
 use super::plan::JOINED_LEVELS;
-use super::traced::Accumulator;
 use super::tree::Board;
 use crate::gpu::limits::{UNITS, cube_dim};
 use crate::gpu::tensor::{Stream, buffer, element};
@@ -101,8 +100,7 @@ fn join_levels<A: Numeric, F: Size>(
     #[comptime] rule: Rule,
     #[define(A)] _accumulator: ElemType,
 ) {
-    declare::<A, F>();
-    let identity = identity(lowest.get::<Accumulator>(), highest.get::<Accumulator>(), rule);
+    let identity = begin::<A, F>(&lowest, &highest, rule);
     let (unit, parts) = (UNIT_POS as usize, nodes.div_ceil(JOINED));
     let (column, part) = (CUBE_POS % extent.inner, CUBE_POS / extent.inner % parts);
     let lane = CUBE_POS / extent.inner / parts;

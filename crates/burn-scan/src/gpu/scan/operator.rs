@@ -46,10 +46,22 @@ pub(super) struct Step {
     pub exclusive: bool,
 }
 
+/// A kernel's first call, before which it can use no [`State`]. Returns the operator's identity,
+/// given the range of the input's type.
+#[cube]
+pub(super) fn begin<A: Numeric, F: Size>(
+    lowest: &InputScalar,
+    highest: &InputScalar,
+    #[comptime] rule: Rule,
+) -> State {
+    declare::<A, F>();
+    identity(lowest.get::<Accumulator>(), highest.get::<Accumulator>(), rule)
+}
+
 /// Sets what [`Accumulator`] and [`Fields`] stand for in this kernel.
 #[cube]
 #[allow(clippy::extra_unused_type_parameters, reason = "its expansion uses them")]
-pub(super) fn declare<A: Numeric, F: Size>() {
+fn declare<A: Numeric, F: Size>() {
     intrinsic!(|scope| {
         scope.register_type::<Accumulator>(A::elem_type(scope));
         scope.register_size::<Fields>(F::__expand_value(scope));
@@ -57,7 +69,7 @@ pub(super) fn declare<A: Numeric, F: Size>() {
 }
 
 #[cube]
-pub(super) fn identity(lowest: Accumulator, highest: Accumulator, #[comptime] rule: Rule) -> State {
+fn identity(lowest: Accumulator, highest: Accumulator, #[comptime] rule: Rule) -> State {
     intrinsic!(|scope| {
         let [lowest, highest] = [lowest, highest].map(|value| Traced { scope, value });
         pack(rule.tracer().identity(lowest, highest), rule)

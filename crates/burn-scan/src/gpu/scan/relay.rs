@@ -13,7 +13,7 @@ use cubecl::prelude::*;
 
 use super::leaf::{Extent, Seat};
 use super::operands::Operands;
-use super::operator::{Rule, State, combine, declare, identity};
+use super::operator::{Rule, State, begin, combine};
 use super::tile::{Recipe, Scanner};
 use super::traced::Accumulator;
 use super::tree::fixed;
@@ -209,10 +209,9 @@ fn relay<I: Numeric, M: Numeric, O: Numeric, P: Numeric, A: Numeric, N: Size, F:
     #[comptime] recipe: Recipe,
     #[define(I, M, O, P, A)] _types: [ElemType; 5],
 ) {
-    declare::<A, F>();
     let rule = comptime![recipe.rule];
     let tiling = comptime![recipe.tiling];
-    let identity = identity(lowest.get::<Accumulator>(), highest.get::<Accumulator>(), rule);
+    let identity = begin::<A, F>(&lowest, &highest, rule);
     let mut scanner = Scanner::<N>::new(identity, recipe);
     let mut prefixes = Shared::<[State]>::new_slice(comptime![tiling.far_prefixes()]);
     let late = Shared::<[Atomic<u32>]>::new_slice(1usize);
@@ -268,9 +267,8 @@ fn scan_stalled<I: Numeric, M: Numeric, O: Numeric, P: Numeric, A: Numeric, N: S
     #[comptime] recipe: Recipe,
     #[define(I, M, O, P, A)] _types: [ElemType; 5],
 ) {
-    declare::<A, F>();
     let tiling = comptime![recipe.tiling];
-    let identity = identity(lowest.get::<Accumulator>(), highest.get::<Accumulator>(), recipe.rule);
+    let identity = begin::<A, F>(&lowest, &highest, recipe.rule);
     let mut scanner = Scanner::<N>::new(identity, recipe);
     // WGSL allows barriers only in a loop that it can prove uniform.
     let mut count = Shared::<[u32]>::new_slice(1usize);

@@ -7,9 +7,8 @@ use cubecl::prelude::*;
 
 use super::leaf::{Extent, Seat};
 use super::operands::Operands;
-use super::operator::{State, declare, identity};
+use super::operator::{State, begin};
 use super::tile::{Recipe, Scanner, append};
-use super::traced::Accumulator;
 use super::tree::{carry, fixed};
 use super::{Batch, far};
 use crate::gpu::limits::cube_dim;
@@ -52,10 +51,9 @@ fn walk<I: Numeric, M: Numeric, O: Numeric, P: Numeric, A: Numeric, N: Size, F: 
     #[comptime] recipe: Recipe,
     #[define(I, M, O, P, A)] _types: [ElemType; 5],
 ) {
-    declare::<A, F>();
     let rule = comptime![recipe.rule];
     let tiling = comptime![recipe.tiling];
-    let identity = identity(lowest.get::<Accumulator>(), highest.get::<Accumulator>(), rule);
+    let identity = begin::<A, F>(&lowest, &highest, rule);
     let seat = Seat::new(extent, CUBE_POS, tiling);
     let mut scanner = Scanner::<N>::new(identity, recipe);
 
