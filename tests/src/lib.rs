@@ -20,6 +20,7 @@ mod properties;
 mod refusals;
 mod remote;
 mod semantics;
+mod special_values;
 mod summation_order;
 mod threads;
 mod training;

@@ -5,6 +5,7 @@
 mod index;
 mod limits;
 mod offsets;
+mod opaque;
 mod scan;
 mod tensor;
 #[cfg(all(test, feature = "wgpu"))]

@@ -32,8 +32,9 @@ impl Operator for LogSumExp {
         let low = |field: usize| V::choose(rises, earlier[field], later[field]);
         // Equal infinities have no difference.
         let gap = V::choose(low(0).equals(high(0)), low(0).constant(0), low(0).minus(high(0)));
-        // A GPU's `exp` need not keep a NaN.
-        let ratio = V::choose(gap.is_nan(), gap, gap.exponential());
+        // On a GPU, neither choosing the greater nor `exp` need keep a NaN.
+        let undefined = earlier[0].is_nan() | later[0].is_nan();
+        let ratio = V::choose(undefined, earlier[0].plus(later[0]), gap.exponential());
         [high(0), high(1).plus(low(1).times(ratio))]
     }
 

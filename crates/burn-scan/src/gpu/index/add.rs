@@ -11,6 +11,7 @@ use super::sort::sort;
 use crate::algebra::dtype::accumulator;
 use crate::algebra::tree::INDEX_BLOCK as BLOCK;
 use crate::gpu::limits::cube_dim;
+use crate::gpu::opaque::opaque_vector;
 use crate::gpu::tensor::{FlatTensor, FlatView, buffer, scratch, types};
 
 pub(super) fn run(job: &Job, values: &FlatTensor, output: &FlatTensor) {
@@ -163,14 +164,9 @@ fn sum_groups<E: Numeric, A: Numeric, N: Size>(
             let mut sum = Vector::<A, N>::new(A::from_int(0));
             for child in 0..BLOCK {
                 let at = start + child * comptime![size / BLOCK];
-                sum += part::<E, A, N>(
-                    groups,
-                    values,
-                    &*blocks,
-                    at,
-                    lane,
-                    vector_id,
-                    comptime![level - 1],
+                let below = comptime![level - 1];
+                sum = opaque_vector(
+                    sum + part::<E, A, N>(groups, values, &*blocks, at, lane, vector_id, below),
                 );
             }
             blocks[groups.block(start, vector_id, level)] = sum;
@@ -185,7 +181,11 @@ fn sum_groups<E: Numeric, A: Numeric, N: Size>(
             let part_level = comptime![levels - from_top];
             let part_size = comptime![BLOCK.pow(part_level as u32)];
             while groups.in_same_group(anchor, at + part_size - 1) {
-                sum += part::<E, A, N>(groups, values, &*blocks, at, lane, vector_id, part_level);
+                sum = opaque_vector(
+                    sum + part::<E, A, N>(
+                        groups, values, &*blocks, at, lane, vector_id, part_level,
+                    ),
+                );
                 at += part_size;
             }
         }

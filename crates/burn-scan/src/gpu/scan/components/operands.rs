@@ -8,6 +8,7 @@ use super::position::UnitPosition;
 use super::stage::Stage;
 use super::traced::{Accumulator, of_position};
 use crate::algebra::MAX_INPUTS;
+use crate::gpu::opaque::opaque;
 use crate::gpu::tensor::FlatView;
 
 /// A tensor that is absent takes no binding.
@@ -64,6 +65,7 @@ impl<I: Numeric, M: Numeric, O: Numeric, P: Numeric, A: Numeric, N: Size>
 
         // Gathers each step's inputs and flags. Inputs that the call leaves out are zero.
         let start = unit.start(tile, tiling);
+        let absent = opaque::<Accumulator>(Accumulator::from_int(0));
         let mut elements = Sequence::<KernelElement>::new();
         #[unroll]
         for step in 0..tiling.leaf_len {
@@ -77,7 +79,7 @@ impl<I: Numeric, M: Numeric, O: Numeric, P: Numeric, A: Numeric, N: Size>
                 ] {
                     inputs.push(of_position(unit.position(start + step) as i32));
                 } else {
-                    inputs.push(Accumulator::from_int(0));
+                    inputs.push(absent);
                 }
             }
             elements.push(KernelElement {

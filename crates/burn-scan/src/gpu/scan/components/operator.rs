@@ -6,6 +6,7 @@ use cubecl::prelude::*;
 
 use super::traced::{Accumulator, Traced};
 use crate::algebra::{self, Element, MAX_OUTPUTS, Operator, OperatorId, Segmented, WithOperator};
+use crate::gpu::opaque::{opaque, opaque_vector};
 
 define_size!(pub(crate) Fields);
 
@@ -53,7 +54,8 @@ pub(crate) fn set_up<A: Numeric, F: Size>(
     #[comptime] op: ScanOp,
 ) -> State {
     declare::<A, F>();
-    identity(lowest.get::<Accumulator>(), highest.get::<Accumulator>(), op)
+    // Opaque, or a compiler may take its zero times a NaN for zero.
+    opaque_vector(identity(lowest.get::<Accumulator>(), highest.get::<Accumulator>(), op))
 }
 
 /// Sets what [`Accumulator`] and [`Fields`] stand for in this kernel.
@@ -79,11 +81,16 @@ pub(crate) fn lift(element: &KernelElement, #[comptime] op: ScanOp) -> State {
     intrinsic!(|scope| pack(op.tracer().lift(&traced_element(scope, element)), op))
 }
 
+/// A sum in a fixed order is made opaque, so that no compiler can regroup it with the next.
 #[cube]
 pub(crate) fn combine(earlier: State, later: State, #[comptime] op: ScanOp) -> State {
     intrinsic!(|scope| {
         let [earlier, later] = [earlier, later].map(|state| unpack(scope, state, op));
-        pack(op.tracer().combine(earlier, later), op)
+        let mut state = op.tracer().combine(earlier, later);
+        if op.operator.signature().fixed_order {
+            state[0].value = opaque::expand::<Accumulator>(scope, state[0].value);
+        }
+        pack(state, op)
     })
 }
 

@@ -6,6 +6,7 @@ use cubecl::prelude::*;
 
 use super::f64_math;
 use crate::algebra::{POSITION_BIAS, Value};
+use crate::gpu::opaque::{is_infinite, is_nan};
 
 define_scalar!(pub(crate) Accumulator);
 
@@ -81,11 +82,17 @@ impl<'a> Value for Traced<'a, Accumulator> {
     }
 
     fn is_nan(self) -> Self::Mask {
-        self.with(is_nan::expand(self.scope, self.value))
+        self.with(is_nan::expand::<Accumulator>(self.scope, self.value))
     }
 
     fn is_infinite(self) -> Self::Mask {
-        self.with(is_infinite::expand(self.scope, self.value))
+        self.with(is_infinite::expand::<Accumulator>(self.scope, self.value))
+    }
+
+    /// Decided by the operands, since a compiler may assume that no product is NaN.
+    fn times_or_zero(self, other: Self) -> Self {
+        let stops = (self.is_zero() | other.is_zero()) & !(self.is_nan() | other.is_nan());
+        Self::choose(stops, self.constant(0), self.times(other))
     }
 }
 
@@ -107,18 +114,6 @@ fn ln(value: Accumulator) -> Accumulator {
     } else {
         value.ln()
     }
-}
-
-#[cube]
-fn is_nan(value: Accumulator) -> bool {
-    let element = elem_type_of::<Accumulator>();
-    if comptime![element.is_float()] { value.is_nan() } else { false.runtime() }
-}
-
-#[cube]
-fn is_infinite(value: Accumulator) -> bool {
-    let element = elem_type_of::<Accumulator>();
-    if comptime![element.is_float()] { value.is_inf() } else { false.runtime() }
 }
 
 #[cube]
