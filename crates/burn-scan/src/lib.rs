@@ -25,8 +25,9 @@
 //! # Features
 //!
 //! Turn on the feature of each backend that you use: `flex` (default), `ndarray`, `wgpu`, `vulkan`,
-//! `metal`, `cuda`, `rocm` or `remote`. `autodiff` (default) brings the backward rules. Features
-//! that begin with `_` are internal.
+//! `metal`, `cuda`, `rocm` or `remote`. `autodiff` (default) brings the backward rules. With
+//! `autotune` (default), the first large call of each kind on a GPU times several plans, which all
+//! give the same bits, and later calls take the fastest. Features that begin with `_` are internal.
 //!
 //! On Linux, large outputs ask for huge pages unless `BURN_SCAN_NO_HUGE_PAGES=1` is set.
 //!
@@ -34,9 +35,9 @@
 //!
 //! A float [`cumsum`], [`index_add`], [`scatter_add`] and the gradients of the selections add in a
 //! fixed order, so their bits do not depend on the backend, the threads, the layout or the batch.
-//! That needs a GPU driver that does not reorder additions: it holds on lavapipe, is tested on no
-//! real GPU, and Metal's fast math may break it. It leaves out subnormal numbers, the sign of a zero
-//! and a NaN's payload. Other scans, and any with offsets or restarts, repeat on one backend.
+//! That is tested on two software GPU drivers, one of which reorders additions where it can, and on
+//! no real GPU. It leaves out subnormal numbers, the sign of a zero and a NaN's payload. Other
+//! scans, and any with offsets or restarts, repeat on one backend.
 //!
 //! # Indices
 //!

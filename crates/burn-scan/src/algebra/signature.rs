@@ -16,6 +16,9 @@ pub(crate) struct Signature {
     pub integers: bool,
     /// The levels of the tree are applied one by one, as the summation order demands.
     pub fixed_order: bool,
+    /// The state is an affine map. Its products need their guards only where they would be NaN
+    /// without, and a NaN stays in the state.
+    pub affine: bool,
     /// An element's position follows its inputs, and the last output is a position.
     pub positions: bool,
     /// `finish` is given the state before its element even in an inclusive scan.
@@ -35,6 +38,7 @@ impl Signature {
         outputs: 1,
         integers: false,
         fixed_order: false,
+        affine: false,
         positions: false,
         needs_state_before: false,
         reads_ahead: None,

@@ -31,6 +31,12 @@ pub(crate) trait Value: Copy {
     fn is_infinite(self) -> Self::Mask;
     fn choose(mask: Self::Mask, chosen: Self, otherwise: Self) -> Self;
 
+    /// Whether a product must handle zero times infinity. If not, the caller redoes a NaN result.
+    #[inline(always)]
+    fn guards_products(self) -> bool {
+        true
+    }
+
     #[inline(always)]
     fn is_zero(self) -> Self::Mask {
         self.equals(self.constant(0))

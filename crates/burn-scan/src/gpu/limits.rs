@@ -4,11 +4,12 @@ use burn_core::tensor::DType;
 use cubecl::client::Client;
 use cubecl::prelude::{CubeCount, CubeDim};
 
+use super::tuning::Tuning;
 use crate::algebra::dtype::is_integer;
 use crate::call::Spec;
 use crate::call::refusal::{Result, require};
 
-/// Units in every cube: the most that WebGPU guarantees.
+/// The most units in a cube that WebGPU guarantees.
 pub(super) const UNITS: usize = 256;
 /// Kernels count in 32 bits, with room for the units that a launch rounds up to.
 pub(super) const MAX_ELEMENTS: usize = i32::MAX as usize;
@@ -22,36 +23,6 @@ pub(crate) struct Limits {
     pub cubes_per_axis: usize,
     pub buffer_bytes: u64,
     pub tuning: Tuning,
-}
-
-/// What wgpu does not say of a device. These change a kernel's speed, and never a sum.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Tuning {
-    /// A span of this many tiles takes less time than the extra launches of a split.
-    pub short_span: usize,
-    /// This many cubes fill the device.
-    pub enough_cubes: usize,
-    /// With this many, the last cubes to finish leave it idle for only a small share of the time.
-    pub plenty_of_cubes: usize,
-    /// The tiles of this many cubes are more than a second pass would find in the cache.
-    pub uncached_cubes: usize,
-    /// How many cubes a look-back's scan runs behind its totals: long enough for those to arrive, and
-    /// short enough for the tile to be still in the cache.
-    pub lag: usize,
-    /// How many times a look-back polls for totals before it gives up.
-    pub max_polls: usize,
-}
-
-impl Tuning {
-    /// Sized for an H100.
-    pub const LARGE_GPU: Self = Self {
-        short_span: 32,
-        enough_cubes: 256,
-        plenty_of_cubes: 8192,
-        uncached_cubes: 4096,
-        lag: 256,
-        max_polls: 1024,
-    };
 }
 
 impl Limits {
@@ -77,6 +48,11 @@ impl Limits {
             buffer_bytes: properties.memory.max_page_size,
             ..Self::MINIMUM
         }
+    }
+
+    /// For a call within another, which may itself be a trial.
+    pub(super) fn untuned(self) -> Self {
+        Self { tuning: Tuning { tuned_from: usize::MAX, ..self.tuning }, ..self }
     }
 
     pub fn admit(&self, inputs: &[Spec], outputs: &[Spec]) -> Result<()> {

@@ -10,6 +10,10 @@ mod scan;
 mod tensor;
 #[cfg(all(test, feature = "wgpu"))]
 mod tests;
+#[cfg(feature = "autotune")]
+mod tune;
+mod tuning;
+mod view;
 
 use burn_cubecl::kernel::untile;
 use burn_cubecl::tensor::CubeTensor;

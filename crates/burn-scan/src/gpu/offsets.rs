@@ -4,7 +4,8 @@ use burn_cubecl::tensor::CubeTensor;
 use cubecl::prelude::*;
 
 use super::limits::{Limits, cube_dim};
-use super::tensor::{FlatTensor, FlatView, buffer, scratch, sizes, types};
+use super::tensor::{FlatTensor, buffer, scratch, sizes, types};
+use super::view::FlatView;
 use crate::algebra::dtype::accumulator;
 use crate::call::Spec;
 
@@ -18,7 +19,7 @@ pub(super) fn mark(offsets: &CubeTensor, spec: &Spec, limits: Limits) -> CubeTen
                 &offsets.client,
                 limits.grid_of_units(len),
                 cube_dim(),
-                FlatTensor::list(offsets).view(),
+                FlatTensor::list(offsets).view(1),
                 buffer(&mask),
                 sizes(offsets)[0],
                 len,

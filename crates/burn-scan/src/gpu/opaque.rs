@@ -8,7 +8,7 @@ use cubecl::prelude::*;
 
 /// Every grid has two axes, which no compiler knows.
 #[cube]
-fn zero() -> u32 {
+pub(super) fn zero() -> u32 {
     CUBE_POS_Z
 }
 

@@ -5,57 +5,22 @@ use burn_core::backend::cubecl::dtype_to_storage_type;
 use burn_core::tensor::{DType, Shape};
 use burn_cubecl::tensor::CubeTensor;
 use cubecl::prelude::*;
-use cubecl::std::FastDivmod;
 use cubecl::zspace::{Strides, metadata::Metadata};
 
 use super::limits::MAX_ELEMENTS;
+use super::view::FlatViewLaunch;
 use crate::algebra::dtype::integer_range;
-use crate::call::layout::{Axes, DimOrder};
+use crate::call::layout::{Axes, Axis, DimOrder};
 use crate::call::refusal::{Result, require};
 use crate::call::{Dims, Spec};
 
-/// Elements in one access, where the layout allows: 16 bytes of f32.
-pub(super) const VECTOR: usize = 4;
+/// Elements in one access, where the layout allows: 16 bytes of halves, or of f32.
+const VECTORS: [usize; 2] = [8, 4];
 
-/// A tensor of any strides, addressed by flat index.
-#[derive(CubeType, CubeLaunch)]
-pub(super) struct FlatView<E: Numeric, N: Size> {
-    data: Box<[Vector<E, N>]>,
-    /// Innermost first, and without the outermost.
-    sizes: Sequence<FastDivmod<usize>>,
-    /// One more than there are sizes, or none for a dense tensor.
-    strides: Sequence<usize>,
-}
-
-#[cube]
-impl<E: Numeric, N: Size> FlatView<E, N> {
-    /// The `at`th vector. Only a dense tensor is read in vectors of more than one.
-    pub fn vector(&self, at: usize) -> Vector<E, N> {
-        let axes = self.sizes.len().comptime();
-        let mut offset = at;
-        if self.strides.len().comptime() > 0 {
-            let mut rest = at;
-            offset = 0;
-            #[unroll]
-            for axis in 0..axes {
-                let (above, place) = self.sizes[axis].div_mod(rest);
-                offset += place * self.strides[axis];
-                rest = above;
-            }
-            offset += rest * self.strides[axes];
-        }
-        self.data[offset]
-    }
-
-    /// For a dense tensor.
-    pub fn set(&mut self, at: usize, vector: Vector<E, N>) {
-        self.data[at] = vector;
-    }
-
-    /// For a view in vectors of one.
-    pub fn element(&self, flat: usize) -> E {
-        self.vector(flat).extract(0usize)
-    }
+/// The longest vector of at most `most` elements that divides each of `lengths`.
+pub(super) fn vector_dividing(most: usize, lengths: &[usize]) -> usize {
+    let divides = |&vector: &usize| lengths.iter().all(|length| length.is_multiple_of(vector));
+    VECTORS.into_iter().filter(|&vector| vector <= most).find(divides).unwrap_or(1)
 }
 
 /// A tensor with the axes that turn its flat indices into offsets.
@@ -84,28 +49,52 @@ impl<'a> FlatTensor<'a> {
         self.axes.elements()
     }
 
-    pub fn is_vectorizable(&self) -> bool {
-        let alignment = (VECTOR * self.tensor.dtype.size()) as u64;
+    pub fn is_dense(&self) -> bool {
         self.axes.is_dense()
-            && self.tensor.handle.offset_start.unwrap_or(0).is_multiple_of(alignment)
+    }
+
+    /// The longest vector in which this tensor is best accessed.
+    pub fn vector(&self) -> usize {
+        self.vector_up_to(VECTORS[usize::from(self.tensor.dtype.size() > 2)])
+    }
+
+    pub fn vector_up_to(&self, most: usize) -> usize {
+        let (innermost, others) = (self.axes.0[0], &self.axes.0[1..]);
+        let bytes = self.tensor.dtype.size();
+        let start = self.tensor.handle.offset_start.unwrap_or(0) as usize / bytes;
+        let rows = others.iter().flat_map(|axis| [innermost.size, axis.stride as usize]);
+        let most = if innermost.stride == 1 { most } else { 1 };
+        vector_dividing(most, &Vec::from_iter(rows.chain([start])))
     }
 
     /// Whether an output of `spec` can take this tensor's place.
     pub fn is_overwritable(&self, spec: &Spec) -> bool {
         self.tensor.can_mut()
-            && self.axes.is_dense()
+            && self.is_dense_but_for_padding()
             && Spec::of(self.tensor) == *spec
             && is_private_to_stream(self.tensor)
     }
 
-    pub fn view<E: Numeric, N: Size>(&self) -> FlatViewLaunch<E, N> {
-        let (mut sizes, mut strides) = (SequenceArg::new(), SequenceArg::new());
-        if !self.axes.is_dense() {
-            let axes = &self.axes.0;
-            axes.iter().for_each(|axis| strides.push(axis.stride as usize));
-            axes[..axes.len() - 1].iter().for_each(|axis| sizes.push(axis.size));
+    /// CUDA and HIP pad rows. A view that skips over half of its buffer is no such tensor, and an
+    /// output should not keep that buffer alive.
+    fn is_dense_but_for_padding(&self) -> bool {
+        let axes = &self.axes.0;
+        let extent = |axis: &Axis| axis.size * axis.stride as usize;
+        axes[0].stride == 1
+            && axes.windows(2).all(|pair| extent(&pair[0]) <= pair[1].stride as usize)
+            && extent(&axes[axes.len() - 1]) < 2 * self.elements()
+    }
+
+    /// In vectors of `vector` elements, which [`Self::vector`] must allow.
+    pub fn view<E: Numeric, N: Size>(&self, vector: usize) -> FlatViewLaunch<E, N> {
+        let mut axes = if self.is_dense() { Vec::new() } else { self.axes.0.clone() };
+        if let [innermost, others @ ..] = &mut axes[..] {
+            innermost.size /= vector;
+            others.iter_mut().for_each(|axis| axis.stride /= vector as isize);
         }
-        FlatViewLaunch::new(buffer(self.tensor), sizes, strides)
+        let sizes = axes.iter().take(axes.len().saturating_sub(1)).map(|axis| axis.size);
+        let strides = axes.iter().map(|axis| axis.stride as usize);
+        FlatViewLaunch::new(buffer(self.tensor), sequence(sizes), sequence(strides))
     }
 }
 

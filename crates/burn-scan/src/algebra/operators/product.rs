@@ -37,8 +37,12 @@ impl Operator for Product {
 pub(super) struct ProductGradient;
 
 impl Operator for ProductGradient {
-    const SIGNATURE: Signature =
-        Signature { needs_state_before: true, reads_ahead: Some(2), ..Signature::GRADIENT };
+    const SIGNATURE: Signature = Signature {
+        affine: true,
+        needs_state_before: true,
+        reads_ahead: Some(2),
+        ..Signature::GRADIENT
+    };
     const BACKWARD: Option<Backward> = None;
 
     fn identity<V: Value>(lowest: V, highest: V) -> [V; 2] {

@@ -13,6 +13,7 @@ impl Operator for Recurrence {
         inputs: &["b", "a", "initial"],
         required_inputs: 2,
         fields: 2,
+        affine: true,
         ..Signature::PLAIN
     };
     const BACKWARD: Option<Backward> = Some(Backward {
@@ -50,6 +51,9 @@ fn advance<V: Value>([gain, offset]: [V; 2], state: V) -> V {
 /// the factor is NaN: no output that counts has used that factor.
 #[inline(always)]
 fn pass_back<V: Value>(factor: V, gradient: V) -> V {
+    if !factor.guards_products() {
+        return factor.times(gradient);
+    }
     let stops = gradient.is_zero() | (factor.is_zero() & !gradient.is_nan());
     V::choose(stops, gradient.constant(0), factor.times(gradient))
 }
@@ -62,6 +66,7 @@ impl Operator for RecurrenceGradient {
     const SIGNATURE: Signature = Signature {
         inputs: &["upstream", "a", "h", "initial"],
         outputs: 3,
+        affine: true,
         needs_state_before: true,
         reads_ahead: Some(2),
         ..Signature::GRADIENT

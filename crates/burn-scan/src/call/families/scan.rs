@@ -44,11 +44,6 @@ impl ScanCall {
         }
     }
 
-    /// Whether `finish` is given the state before its element rather than after.
-    pub fn sees_state_before(&self) -> bool {
-        self.exclusive || self.operator.signature().needs_state_before
-    }
-
     /// How many steps above each element, in index order, `input` is read.
     pub fn input_shift(&self, input: usize) -> isize {
         let ahead = self.operator.signature().reads_ahead == Some(input) && !self.exclusive;

@@ -7,29 +7,54 @@
 use cubecl::prelude::*;
 
 use super::Job;
-use super::sort::sort;
+use super::fill::Fill;
+use super::keys::Sorted;
+use super::{radix_sort, rank_sort};
 use crate::algebra::dtype::accumulator;
 use crate::algebra::tree::INDEX_BLOCK as BLOCK;
 use crate::gpu::limits::cube_dim;
 use crate::gpu::opaque::opaque_vector;
-use crate::gpu::tensor::{FlatTensor, FlatView, buffer, scratch, types};
+use crate::gpu::tensor::{FlatTensor, buffer, scratch, types};
+use crate::gpu::view::FlatView;
 
-pub(super) fn run(job: &Job, values: &FlatTensor, output: &FlatTensor) {
-    if job.items == 0 {
-        return;
+/// `fill` is what `output` needs first, unless it is the table itself.
+pub(super) fn run(job: &Job, fill: Option<Fill>, values: &FlatTensor, output: &FlatTensor) {
+    if (1..=job.limits.tuning.few_indices).contains(&job.indices.elements()) {
+        log::debug!(target: "burn_scan::plan", "rank sort");
+        let sorted = rank_sort::sort(job, fill.as_ref());
+        return sum(job, &sorted, values, output, false);
     }
-    let sorted = sort(job);
+    if let Some(fill) = fill {
+        fill.run(job.limits);
+    }
+    match job.items {
+        0 => {}
+        1 => sum(job, &Sorted::as_they_are(job), values, output, true),
+        _ => {
+            #[cfg(feature = "autotune")]
+            let digit_bits = super::tune::fastest_digit(job);
+            #[cfg(not(feature = "autotune"))]
+            let digit_bits = job.limits.tuning.digit_bits;
+            log::debug!(target: "burn_scan::plan", "radix sort, {digit_bits}-bit digit");
+            sum(job, &radix_sort::sort(job, digit_bits), values, output, true);
+        }
+    }
+}
+
+/// Unless it `stores_blocks`, with a launch for each level, the unit of a group sums them all.
+fn sum(job: &Job, sorted: &Sorted, values: &FlatTensor, output: &FlatTensor, stores_blocks: bool) {
     let (count, dtype) = (job.indices.elements(), output.tensor.dtype);
     let vector = job.vector_size([values, output]);
     let vectors_per_index = values.elements() / vector / count;
     let levels = job.items.ilog(BLOCK) as usize;
     let slots = |level: usize| count.div_ceil(BLOCK.pow(level as u32));
     let wide = accumulator(dtype, dtype);
-    let block_vectors = (1..=levels).map(slots).sum::<usize>() * vectors_per_index;
+    let stored_levels = if stores_blocks { levels } else { 0 };
+    let block_vectors = (1..=stored_levels).map(slots).sum::<usize>() * vectors_per_index;
     let blocks = scratch(output.tensor, block_vectors.max(1) * vector, wide);
 
     // The last launch, for the groups themselves, has a slot for each item as level 0 would.
-    for level in (1..=levels).chain([0]) {
+    for level in (1..=stored_levels).chain([0]) {
         let groups = GroupsLaunch::new(
             buffer(&sorted.rows),
             buffer(&sorted.items),
@@ -39,6 +64,7 @@ pub(super) fn run(job: &Job, values: &FlatTensor, output: &FlatTensor) {
             job.inner / vector,
             vectors_per_index,
             job.shared,
+            stored_levels,
         );
         // SAFETY: sorted entries are read below `count`, each names an item that exists, only rows
         // below `rows` are written, and `blocks` has room for each slot of each level.
@@ -49,9 +75,9 @@ pub(super) fn run(job: &Job, values: &FlatTensor, output: &FlatTensor) {
                 cube_dim(),
                 vector,
                 groups,
-                values.view(),
+                values.view(vector),
                 buffer(&blocks),
-                buffer(output.tensor),
+                output.view(vector),
                 level,
                 levels,
                 types([dtype, wide]),
@@ -72,6 +98,8 @@ struct Groups {
     vectors_per_index: usize,
     #[cube(comptime)]
     shared: bool,
+    #[cube(comptime)]
+    stored_levels: usize,
 }
 
 #[cube]
@@ -139,7 +167,7 @@ fn sum_groups<E: Numeric, A: Numeric, N: Size>(
     groups: &Groups,
     values: &FlatView<E, N>,
     blocks: &mut [Vector<A, N>],
-    output: &mut [Vector<E, N>],
+    output: &mut FlatView<E, N>,
     #[comptime] level: usize,
     #[comptime] levels: usize,
     #[define(E, A)] _types: [ElemType; 2],
@@ -158,23 +186,23 @@ fn sum_groups<E: Numeric, A: Numeric, N: Size>(
     let lane = groups.lane(anchor, vector_id);
 
     if level > 0 {
-        // Sums the block that covers this slot's entry, if the group holds all of it.
-        let start = anchor - (anchor - groups.start_of_group(anchor)) % size;
-        if groups.in_same_group(anchor, start + size - 1) {
-            let mut sum = Vector::<A, N>::new(A::from_int(0));
-            for child in 0..BLOCK {
-                let at = start + child * comptime![size / BLOCK];
-                let below = comptime![level - 1];
-                sum = opaque_vector(
-                    sum + part::<E, A, N>(groups, values, &*blocks, at, lane, vector_id, below),
-                );
+        // Sums the block that covers this slot's entry, if the group holds all of it. Such a block
+        // reaches half its size to one side, which spares most units the search.
+        let half = comptime![size / 2];
+        let is_heavy = groups.in_same_group(anchor, anchor + half)
+            || groups.in_same_group(anchor, anchor - half);
+        if is_heavy {
+            let start = anchor - (anchor - groups.start_of_group(anchor)) % size;
+            if groups.in_same_group(anchor, start + size - 1) {
+                let sum =
+                    sum_block::<E, A, N>(groups, values, &*blocks, start, lane, vector_id, level);
+                blocks[groups.block(start, vector_id, level)] = sum;
             }
-            blocks[groups.block(start, vector_id, level)] = sum;
         }
     } else if anchor == 0 || !groups.in_same_group(anchor, max(anchor, 1usize) - 1) {
         // The unit at a group's start adds its largest blocks first, and its last items one by one.
-        let target = groups.flat(lane, row, groups.rows);
-        let mut sum = Vector::<A, N>::cast_from(output[target]);
+        let target = output.offset(groups.flat(lane, row, groups.rows));
+        let mut sum = Vector::<A, N>::cast_from(output.data[target]);
         let mut at = anchor;
         #[unroll]
         for from_top in 0..comptime![levels + 1] {
@@ -189,7 +217,7 @@ fn sum_groups<E: Numeric, A: Numeric, N: Size>(
                 at += part_size;
             }
         }
-        output[target] = Vector::cast_from(sum);
+        output.data[target] = Vector::cast_from(sum);
     }
 }
 
@@ -206,7 +234,30 @@ fn part<E: Numeric, A: Numeric, N: Size>(
 ) -> Vector<A, N> {
     if level == 0 {
         Vector::cast_from(values.vector(groups.flat(lane, groups.item(at), groups.items)))
-    } else {
+    } else if comptime![level <= groups.stored_levels] {
         blocks[groups.block(at, vector_id, level)]
+    } else {
+        sum_block::<E, A, N>(groups, values, blocks, at, lane, vector_id, level)
     }
+}
+
+#[cube]
+fn sum_block<E: Numeric, A: Numeric, N: Size>(
+    groups: &Groups,
+    values: &FlatView<E, N>,
+    blocks: &[Vector<A, N>],
+    start: usize,
+    lane: usize,
+    vector_id: usize,
+    #[comptime] level: usize,
+) -> Vector<A, N> {
+    let below = comptime![level - 1];
+    let mut sum = Vector::<A, N>::new(A::from_int(0));
+    for child in 0..BLOCK {
+        let at = start + child * comptime![BLOCK.pow(below as u32)];
+        sum = opaque_vector(
+            sum + part::<E, A, N>(groups, values, blocks, at, lane, vector_id, below),
+        );
+    }
+    sum
 }

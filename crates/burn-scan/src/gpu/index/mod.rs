@@ -2,15 +2,21 @@
 
 mod add;
 mod bounds;
+mod fill;
+mod keys;
+mod radix_sort;
+mod rank_sort;
 mod read;
-mod sort;
+#[cfg(feature = "autotune")]
+pub(super) mod tune;
 
 use burn_cubecl::tensor::CubeTensor;
 
 use super::limits::Limits;
-use super::tensor::{self, FlatTensor, VECTOR, order_of, sizes};
+use super::tensor::{self, FlatTensor, order_of, sizes, vector_dividing};
 use crate::call::layout::DimOrder;
 use crate::call::{Dims, Family, IndexAction, IndexCall, Spec};
+use fill::Fill;
 
 /// A table of `[outer, rows, inner]`, and values of `[outer, items, inner]`.
 struct Job<'a> {
@@ -26,8 +32,8 @@ struct Job<'a> {
 impl Job<'_> {
     /// How many columns of these tensors one unit can take at a time.
     fn vector_size<const COUNT: usize>(&self, tensors: [&FlatTensor; COUNT]) -> usize {
-        let aligned = self.shared && self.inner.is_multiple_of(VECTOR);
-        if aligned && tensors.into_iter().all(FlatTensor::is_vectorizable) { VECTOR } else { 1 }
+        let most = tensors.into_iter().map(FlatTensor::vector).min().unwrap_or(1);
+        if self.shared { vector_dividing(most, &[self.inner]) } else { 1 }
     }
 }
 
@@ -60,14 +66,11 @@ pub(super) fn run(
     match call.action {
         IndexAction::Read => read::run(&job, &first, &target),
         IndexAction::Add => {
-            if !in_place {
-                read::copy(Some(&first), &target, limits);
-            }
-            add::run(&job, &FlatTensor::new(&inputs[1], &order), &target);
+            let fill = (!in_place).then(|| Fill::copy(Some(&first), &target));
+            add::run(&job, fill, &FlatTensor::new(&inputs[1], &order), &target);
         }
         IndexAction::AddToZeros { .. } => {
-            read::copy(None, &target, limits);
-            add::run(&job, &first, &target);
+            add::run(&job, Some(Fill::copy(None, &target)), &first, &target)
         }
     }
     output

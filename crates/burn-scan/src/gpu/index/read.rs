@@ -1,17 +1,19 @@
-//! Copies the rows that the indices name, or a whole table.
+//! Copies the rows that the indices name.
 
 use cubecl::prelude::*;
 use cubecl::std::FastDivmod;
 
 use super::Job;
 use super::bounds::{index_types, missing, resolve};
-use crate::gpu::limits::{Limits, cube_dim};
-use crate::gpu::tensor::{FlatTensor, FlatView, VECTOR, buffer, element, sequence, types};
+use super::fill::Fill;
+use crate::gpu::limits::cube_dim;
+use crate::gpu::tensor::{FlatTensor, buffer, types};
+use crate::gpu::view::FlatView;
 
 pub(super) fn run(job: &Job, table: &FlatTensor, output: &FlatTensor) {
     let dtype = output.tensor.dtype;
     if job.rows == 0 {
-        return fill(None, missing(dtype), output, job.limits);
+        return Fill { table: None, otherwise: missing(dtype), output }.run(job.limits);
     }
     let vector = job.vector_size([table]);
     let vectors = output.elements() / vector;
@@ -23,8 +25,8 @@ pub(super) fn run(job: &Job, table: &FlatTensor, output: &FlatTensor) {
             job.limits.grid_of_units(vectors),
             cube_dim(),
             vector,
-            table.view(),
-            job.indices.view(),
+            table.view(vector),
+            job.indices.view(1),
             buffer(output.tensor),
             job.inner / vector,
             job.items,
@@ -58,48 +60,5 @@ fn read_rows<E: Numeric, I: Numeric, W: Numeric, N: Size>(
         let row = resolve::<I, W>(indices.element(if shared { item } else { ABSOLUTE_POS }), rows);
         let value = table.vector((slab * rows + min(row, rows - 1)) * width + column);
         output[ABSOLUTE_POS] = select(row < rows, value, Vector::new(missing.get::<E>()));
-    }
-}
-
-/// Sets `output` to `table`, or without one to zeros.
-pub(super) fn copy(table: Option<&FlatTensor>, output: &FlatTensor, limits: Limits) {
-    fill(table, InputScalar::new(0, element(output.tensor.dtype)), output, limits);
-}
-
-fn fill(table: Option<&FlatTensor>, otherwise: InputScalar, output: &FlatTensor, limits: Limits) {
-    let vectorizable =
-        table.is_none_or(FlatTensor::is_vectorizable) && output.elements().is_multiple_of(VECTOR);
-    let vector = if vectorizable { VECTOR } else { 1 };
-    let vectors = output.elements() / vector;
-    // SAFETY: a unit reads and writes its own vector, if it has one.
-    unsafe {
-        fill_table::launch_unchecked(
-            &output.tensor.client,
-            limits.grid_of_units(vectors),
-            cube_dim(),
-            vector,
-            sequence(table.map(FlatTensor::view)),
-            buffer(output.tensor),
-            vectors,
-            otherwise,
-            element(output.tensor.dtype),
-        );
-    }
-}
-
-#[cube(launch_unchecked)]
-fn fill_table<E: Numeric, N: Size>(
-    table: &Sequence<FlatView<E, N>>,
-    output: &mut [Vector<E, N>],
-    vectors: usize,
-    otherwise: InputScalar,
-    #[define(E)] _element: ElemType,
-) {
-    if ABSOLUTE_POS < vectors {
-        if table.len().comptime() > 0 {
-            output[ABSOLUTE_POS] = table[0usize].vector(ABSOLUTE_POS);
-        } else {
-            output[ABSOLUTE_POS] = Vector::new(otherwise.get::<E>());
-        }
     }
 }

@@ -5,6 +5,6 @@
 
 pub(crate) mod components;
 pub(crate) mod launch;
-mod routines;
+pub(super) mod routines;
 
 pub(crate) use launch::run;

@@ -7,8 +7,9 @@ use super::{F32_SUM, LARGE_GPU, lanes, real_limits, run, upload};
 use crate::algebra::OperatorId;
 use crate::call::IndexAction;
 use crate::call::fixtures::Fixture;
-use crate::gpu::limits::{Limits, Tuning};
+use crate::gpu::limits::Limits;
 use crate::gpu::scan::launch::plan::Plan;
+use crate::gpu::tuning::Tuning;
 
 /// Nothing is staged, a launch binds one output of the largest operator, and grids have two axes.
 const SMALL_GPU: Limits = Limits { cubes_per_axis: 7, ..Limits::MINIMUM };
@@ -37,6 +38,29 @@ fn an_operator_with_more_tensors_than_bindings_takes_several_launches() {
     assert_eq!(outputs.len(), 3);
     for (got, expected) in outputs.iter().zip(run(&fixture, real_limits())) {
         got.assert_approx_eq::<f32>(&expected, Tolerance::absolute(1e-6));
+    }
+}
+
+/// CubeCL folds a selection with a known condition, and may then keep a variable in place of its value.
+#[cfg(feature = "flex")]
+#[test]
+fn a_kernel_that_is_compiled_for_its_options_gives_the_cpus_results() {
+    let limits =
+        Limits { tuning: Tuning { specialised_from: 0, ..Tuning::LARGE_GPU }, ..real_limits() };
+    for (&operator, options) in
+        OperatorId::ALL.iter().flat_map(|operator| [(operator, false), (operator, true)])
+    {
+        let mut fixture = Fixture::scan(operator, [600, 4, 1], DType::F32, Some(BoolStore::U32));
+        let crate::call::Call::Scan(call) = &mut fixture.call else { unreachable!() };
+        (call.reverse, call.exclusive) = (options, options);
+        for (got, expected) in run(&fixture, limits).iter().zip(super::on_cpu(&fixture)) {
+            let agree = |(got, expected): (f64, f64)| {
+                got == expected
+                    || (got.is_nan() && expected.is_nan())
+                    || (got - expected).abs() <= 2e-5 * expected.abs().max(1.)
+            };
+            assert!(got.iter().zip(expected.iter()).all(agree), "{:?}", fixture.call);
+        }
     }
 }
 

@@ -7,19 +7,26 @@ use super::{F32_SUM, download, lanes, real_limits, run, upload};
 use crate::algebra::OperatorId;
 use crate::call::Call;
 use crate::call::fixtures::Fixture;
-use crate::gpu::limits::{Limits, Tuning};
+use crate::gpu::limits::Limits;
 use crate::gpu::scan::components::ABSENT;
 use crate::gpu::scan::launch::job::Job;
 use crate::gpu::scan::launch::plan::{Plan, Strategy};
 use crate::gpu::scan::launch::{look_back, spans};
 use crate::gpu::tensor::FlatTensor;
+use crate::gpu::tuning::Tuning;
 
 const TILE: usize = 4096;
 /// By default only tensors of 64 MiB take a look-back.
 const EAGER: Tuning = Tuning { uncached_cubes: 1, lag: 3, ..Tuning::LARGE_GPU };
-/// Vectors and three levels; ragged lanes; columns that straddle cubes; and two scans of totals.
-const SHAPES: [[usize; 3]; 4] =
-    [[1, 273 * TILE + 4, 1], [3, 33 * TILE + 1, 1], [2, 70_000, 3], [1, 1_053_000, 2]];
+/// Vectors and three levels; ragged lanes; columns that straddle cubes; staged columns with two scans
+/// of totals; and tiles in parts.
+const SHAPES: [[usize; 3]; 5] = [
+    [1, 273 * TILE + 4, 1],
+    [3, 33 * TILE + 1, 1],
+    [2, 70_000, 3],
+    [1, 1_053_000, 2],
+    [1, 9000, 37],
+];
 
 fn looking_back(shape: [usize; 3], tuning: Tuning) -> Limits {
     let limits = Limits { tuning, cubes_per_axis: 50, ..real_limits() };
@@ -69,7 +76,7 @@ fn a_look_back_whose_every_cube_stalls_gives_the_same_sums() {
     for shape in SHAPES {
         let fixture = Fixture::scan(OperatorId::Sum, shape, DType::F32, None);
         // Few cubes in the fallback, so that each takes many tiles.
-        let limits = looking_back(shape, Tuning { max_polls: 0, enough_cubes: 4, ..EAGER });
+        let limits = looking_back(shape, Tuning { max_polls: 0, fallback_cubes: 4, ..EAGER });
         assert!(without_fallback(&fixture, limits, 1, true) == fixture.inputs[0], "{shape:?}");
         assert!(run(&fixture, limits) == run(&fixture, real_limits()), "{shape:?}");
     }

@@ -1,10 +1,16 @@
 //! Tests that choose a device's limits and tuning, which the public API does not allow.
 
+#[cfg(feature = "flex")]
+mod index;
 mod kernels;
+#[cfg(feature = "flex")]
+mod layouts;
 mod look_back;
 mod planner;
 #[cfg(feature = "flex")]
 mod properties;
+#[cfg(all(feature = "autotune", feature = "flex"))]
+mod tune;
 
 use burn_core::backend::ops::FloatTensorOps;
 use burn_core::tensor::{TensorData, read_sync};
@@ -26,7 +32,7 @@ const LARGE_GPU: Limits = Limits {
 };
 
 const F32_SUM: Problem =
-    Problem { accumulator_bytes: 4, state_size: 1, vectorizable: true, fixed_order: true };
+    Problem { accumulator_bytes: 4, state_size: 1, element_bytes: 4, vector: 4, fixed_order: true };
 
 fn lanes([outer, len, inner]: [usize; 3]) -> Lanes {
     let strides = [(len * inner) as isize, inner as isize, 1];
@@ -53,6 +59,30 @@ fn download(tensor: CubeTensor) -> TensorData {
 
 fn real_limits() -> Limits {
     Limits::of(&CubeDevice::default().client())
+}
+
+/// The public tests hold these results to plain loops.
+#[cfg(feature = "flex")]
+fn on_cpu(fixture: &Fixture) -> Vec<TensorData> {
+    use burn_core::tensor::{BoolStore, DType};
+
+    let tensor = |data: &TensorData| {
+        let native = DType::Bool(BoolStore::Native);
+        let dtype = if data.dtype().is_bool() { native } else { data.dtype() };
+        burn_flex::FlexTensor::from_data(data.clone().convert_dtype(dtype))
+    };
+    let inputs = fixture.inputs.iter().map(tensor).collect();
+    let level = fearless_simd::Level::new();
+    let outputs = crate::cpu::run(&fixture.call, inputs, &fixture.outputs(), level);
+    outputs.expect("a valid call").into_iter().map(|output| output.into_data()).collect()
+}
+
+/// By `==`, since the sign of a zero is not promised.
+#[cfg(feature = "flex")]
+fn are_equal(got: &[TensorData], expected: &[TensorData]) -> bool {
+    let equal =
+        |(got, expected): (&TensorData, &TensorData)| got.iter::<f64>().eq(expected.iter::<f64>());
+    got.len() == expected.len() && got.iter().zip(expected).all(equal)
 }
 
 /// In place, where the call allows.

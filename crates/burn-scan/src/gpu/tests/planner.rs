@@ -5,8 +5,10 @@ use burn_core::tensor::{DType, Shape};
 use super::{F32_SUM, LARGE_GPU, lanes};
 use crate::algebra::tree::FAN_OUT;
 use crate::call::Spec;
-use crate::gpu::limits::{Limits, MAX_ELEMENTS, UNITS};
+use crate::gpu::limits::{Limits, MAX_ELEMENTS};
+use crate::gpu::scan::components::span_totals::room_below;
 use crate::gpu::scan::launch::plan::{LONGEST_SPAN, Plan, Problem, Strategy};
+use crate::gpu::scan::routines::scan_totals::LEVELS_PER_LAUNCH;
 
 fn shapes() -> impl Iterator<Item = [usize; 3]> {
     let sizes = || {
@@ -26,32 +28,44 @@ fn shapes() -> impl Iterator<Item = [usize; 3]> {
 fn every_plan_covers_its_lanes_within_the_limits() {
     for (limits, shape) in shapes().flat_map(|shape| [(Limits::MINIMUM, shape), (LARGE_GPU, shape)])
     {
-        for (accumulator_bytes, state_size) in [(4, 1), (4, 4), (8, 1), (8, 4)] {
-            let (lanes, problem) =
-                (lanes(shape), Problem { accumulator_bytes, state_size, ..F32_SUM });
+        let wide = [(4, 1), (4, 4), (8, 1), (8, 4)].map(|(accumulator_bytes, state_size)| {
+            Problem { accumulator_bytes, state_size, ..F32_SUM }
+        });
+        for problem in wide.into_iter().chain([Problem { element_bytes: 2, vector: 8, ..F32_SUM }])
+        {
+            let lanes = lanes(shape);
             let plan = Plan::new(&lanes, problem, limits);
             let (tiling, columns) = (plan.tiling, lanes.count * lanes.inner);
-            let span = plan.tiles_per_span * tiling.leaves * tiling.leaf_len;
+            let span = plan.tiles_per_span * tiling.parts * tiling.leaves * tiling.leaf_len;
             let [across, down] = limits.grid_sides(plan.cubes + limits.tuning.lag);
-            let span_totals = columns * plan.nodes_by_level().sum::<usize>();
+            let span_totals = columns * plan.states_per_column();
             let scratch = if plan.spans > 1 { span_totals + plan.cubes } else { 0 };
             let holds = [
                 lanes.len.div_ceil(span) == plan.spans,
                 (plan.spans == 1) == (plan.strategy == Strategy::WholeLanes),
                 plan.spans == 1 || span == FAN_OUT.pow(span.ilog(FAN_OUT)),
-                across * down * (UNITS / tiling.leaves) >= columns * plan.spans,
+                across * down * tiling.teams() >= columns * plan.spans,
                 across.max(down) <= limits.cubes_per_axis,
-                tiling.shared_bytes(state_size, accumulator_bytes) <= limits.shared_bytes,
-                plan.tiles_per_span <= LONGEST_SPAN,
+                plan.shared_bytes(problem) <= limits.shared_bytes,
+                plan.tiles_per_span * tiling.parts <= LONGEST_SPAN,
                 // The kernel counts steps and teams in 32 bits.
-                (plan.spans * span + 1).max(across * down * UNITS / tiling.leaves)
-                    <= u32::MAX as usize,
+                (plan.spans * span + 1).max(across * down * tiling.teams()) <= u32::MAX as usize,
                 scratch * 100 <= lanes.elements(),
-                // A look-back has a unit of each team await each level.
-                plan.strategy != Strategy::LookBack
-                    || (plan.tiles_per_span == 1 && tiling.levels_above_span <= tiling.leaves),
+                // A node's number is a span's, shifted within 32 bits.
+                tiling.levels_above_span.next_multiple_of(LEVELS_PER_LAUNCH) < 8,
+                plan.strategy != Strategy::LookBack || plan.tiles_per_span == 1,
             ];
-            assert_eq!(holds, [true; 10], "{shape:?} {plan:?}");
+            assert_eq!(holds, [true; 11], "{shape:?} {plan:?}");
+        }
+    }
+}
+
+#[test]
+fn each_level_of_totals_has_room_for_its_nodes() {
+    for spans in (1..5000).chain(shapes().map(|shape| shape[1])) {
+        for level in 0..8 {
+            let room = room_below(spans, level + 1) - room_below(spans, level);
+            assert!(room >= spans.div_ceil(FAN_OUT.pow(level as u32)), "{spans}, level {level}");
         }
     }
 }

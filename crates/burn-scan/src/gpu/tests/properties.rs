@@ -1,15 +1,15 @@
 //! Seeded calls, with thresholds so low that small tensors cross every share of a cube.
 
 use burn_core::tensor::{BoolStore, DType};
-use burn_flex::FlexTensor;
-use fearless_simd::Level;
 
-use super::{real_limits, run};
+use super::{on_cpu, real_limits, run};
 use crate::algebra::OperatorId;
 use crate::call::fixtures::Fixture;
-use crate::gpu::limits::{Limits, Tuning};
+use crate::gpu::limits::Limits;
+use crate::gpu::tuning::Tuning;
 
-const SPLIT: Tuning = Tuning { short_span: 1, enough_cubes: 1 << 20, ..Tuning::LARGE_GPU };
+const SPLIT: Tuning =
+    Tuning { short_span: 1, enough_cubes: 1 << 20, specialised_from: 0, ..Tuning::LARGE_GPU };
 const TUNINGS: [Tuning; 3] =
     [Tuning { uncached_cubes: 1, lag: 2, ..SPLIT }, Tuning { plenty_of_cubes: 1, ..SPLIT }, SPLIT];
 
@@ -18,15 +18,13 @@ fn split_lanes_give_the_cpus_results() {
     let sums = std::iter::repeat_n(&OperatorId::Sum, 6);
     for (seed, &operator) in OperatorId::ALL.iter().chain(sums).enumerate() {
         let mut fixture = Fixture::random_scan(operator, seed as u64, 30_000, DType::F32);
-        let inputs = fixture.inputs.iter().cloned().map(FlexTensor::from_data).collect();
-        let on_cpu = crate::cpu::run(&fixture.call, inputs, &fixture.outputs(), Level::new());
         if let Some(mask) = fixture.inputs.pop_if(|input| input.dtype().is_bool()) {
             fixture.inputs.push(mask.convert_dtype(DType::Bool(BoolStore::U32)));
         }
         let on_gpu = run(&fixture, Limits { tuning: TUNINGS[seed % 3], ..real_limits() });
         let exact = operator == OperatorId::Sum && fixture.inputs.len() == 1;
-        for (got, expected) in on_gpu.iter().zip(on_cpu.expect("a valid call")) {
-            let expected = Vec::from_iter(expected.into_data().iter::<f64>());
+        for (got, expected) in on_gpu.iter().zip(on_cpu(&fixture)) {
+            let expected = Vec::from_iter(expected.iter::<f64>());
             let finite = expected.iter().filter(|value| value.is_finite());
             let scale = finite.fold(0., |scale: f64, value| scale.max(value.abs()));
             let slack = if exact { 0. } else { 2e-5 * scale };

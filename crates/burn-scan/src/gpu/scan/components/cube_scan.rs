@@ -2,7 +2,7 @@
 
 use cubecl::prelude::*;
 
-use super::config::{LEAF_TOTALS, groups_of};
+use super::config::{LEAF_TOTALS, groups_of, tiles_of};
 use super::operator::{ScanOp, State, combine};
 use super::prefixes::snapshot;
 use crate::algebra::tree::FAN_OUT;
@@ -13,69 +13,88 @@ use crate::algebra::tree::FAN_OUT;
 pub(crate) struct CubeScan {
     leaves: Shared<[State]>,
     groups: Shared<[State]>,
-    /// Leaves in a tile.
+    tiles: Shared<[State]>,
+    /// Units in a team, and teams in the cube.
     #[cube(comptime)]
     count: usize,
+    #[cube(comptime)]
+    teams: usize,
 }
 
 #[cube]
 impl CubeScan {
-    pub fn new(#[comptime] leaves: usize) -> CubeScan {
+    pub fn new(#[comptime] leaves: usize, #[comptime] teams: usize) -> CubeScan {
         CubeScan {
             leaves: Shared::new_slice(LEAF_TOTALS),
             groups: Shared::new_slice(comptime![groups_of(leaves)]),
+            tiles: Shared::new_slice(comptime![tiles_of(leaves)]),
             count: leaves,
+            teams,
         }
     }
 
     /// Does the levels within a tile: appends their prefixes, and returns the tile's total. `place`
     /// numbers the cube's leaves, team by team.
+    ///
+    /// `seed` is the identity, or the total of the tile's earlier parts. A tile in parts is one group,
+    /// and the unit that scans it belongs to its team.
     pub fn scan(
         &mut self,
         place: usize,
         leaf_total: State,
-        identity: State,
+        seed: State,
         prefixes: &mut Sequence<State>,
         #[comptime] op: ScanOp,
     ) -> State {
-        let leaves = comptime![self.count];
+        let (leaves, teams) = (comptime![self.count], comptime![self.teams]);
         let children = comptime![leaves.min(FAN_OUT)];
+        let groups = comptime![leaves / children];
+        let unit_pos = UNIT_POS as usize;
         let mut total = leaf_total;
         if comptime![leaves > 1] {
-            // One unit scans the leaves of each group, and leaves each its prefix.
+            // One unit scans the leaves of each group, and then one the groups of each tile.
             self.leaves[padded(place)] = leaf_total;
             sync_cube();
-            let group = UNIT_POS as usize;
-            if group < comptime![groups_of(leaves)] {
-                let first_sibling = padded(group * children);
-                let mut running = identity;
-                #[unroll]
-                for child in 0..children {
-                    let after = combine(running, self.leaves[first_sibling + child], op);
-                    self.leaves[first_sibling + child] = running;
-                    running = after;
-                }
-                self.groups[group] = running;
+            if unit_pos < comptime![teams * groups] {
+                let first = padded(unit_pos * children);
+                self.groups[unit_pos] = scan_siblings(&mut self.leaves, first, seed, children, op);
             }
             sync_cube();
+            if comptime![groups > 1] {
+                if unit_pos < teams {
+                    self.tiles[unit_pos] =
+                        scan_siblings(&mut self.groups, unit_pos * groups, seed, groups, op);
+                }
+                sync_cube();
+            }
             prefixes.push(snapshot(self.leaves[padded(place)]));
             total = self.groups[place / children];
-        }
-        if comptime![leaves > FAN_OUT] {
-            // Every unit scans its tile's groups for itself, which saves a barrier.
-            let siblings = comptime![leaves / FAN_OUT];
-            let (first_sibling, rank) = (place / leaves * siblings, place / FAN_OUT % siblings);
-            let mut before = identity;
-            total = identity;
-            #[unroll]
-            for sibling in 0..siblings {
-                before = select(rank == sibling, total, before);
-                total = combine(total, self.groups[first_sibling + sibling], op);
+            if comptime![groups > 1] {
+                prefixes.push(snapshot(total));
+                total = self.tiles[place / leaves];
             }
-            prefixes.push(snapshot(before));
         }
         total
     }
+}
+
+/// Replaces the totals of `count` siblings with their prefixes, and returns their parent's total.
+#[cube]
+fn scan_siblings(
+    totals: &mut Shared<[State]>,
+    first: usize,
+    seed: State,
+    #[comptime] count: usize,
+    #[comptime] op: ScanOp,
+) -> State {
+    let mut running = seed;
+    #[unroll]
+    for sibling in 0..count {
+        let after = combine(running, totals[first + sibling], op);
+        totals[first + sibling] = running;
+        running = after;
+    }
+    running
 }
 
 /// A gap after each group keeps the units that scan the groups on different banks.

@@ -1,8 +1,11 @@
 //! The building blocks of the kernels. They use neither of the other two folders.
 
+mod affine;
+mod ancestors;
 mod config;
 mod cube_scan;
 mod f64_math;
+mod leaf;
 mod operands;
 mod operator;
 mod position;
@@ -13,6 +16,7 @@ mod tile_scan;
 mod tile_state;
 mod traced;
 
+pub(crate) use ancestors::Ancestors;
 pub(crate) use config::{Bindings, KernelConfig, Tiling};
 pub(crate) use cube_scan::CubeScan;
 pub(crate) use operands::{Operands, OperandsLaunch};

@@ -2,14 +2,12 @@
 
 use cubecl::prelude::*;
 
-use super::config::{Bindings, Tiling};
-use super::operator::{KernelElement, ScanOp, State, finish};
+use super::config::{KernelConfig, option};
+use super::leaf::Leaf;
 use super::position::UnitPosition;
 use super::stage::Stage;
 use super::traced::{Accumulator, of_position};
-use crate::algebra::MAX_INPUTS;
-use crate::gpu::opaque::opaque;
-use crate::gpu::tensor::FlatView;
+use crate::gpu::view::FlatView;
 
 /// A tensor that is absent takes no binding.
 #[derive(CubeType, CubeLaunch)]
@@ -17,133 +15,162 @@ pub(crate) struct Operands<I: Numeric, M: Numeric, O: Numeric, P: Numeric, A: Nu
     pub inputs: Sequence<FlatView<I, N>>,
     /// Inputs of the accumulator's type, in a call whose others are narrower.
     pub wide_inputs: Sequence<FlatView<A, N>>,
-    pub mask: Sequence<FlatView<M, Const<1>>>,
+    pub mask: Sequence<FlatView<M, N>>,
     pub outputs: Sequence<FlatView<O, N>>,
     pub positions: Sequence<FlatView<P, N>>,
     pub exclusive: u32,
-    /// Whether `finish` is given the state before its element.
-    pub before: u32,
 }
 
 #[cube]
 impl<I: Numeric, M: Numeric, O: Numeric, P: Numeric, A: Numeric, N: Size>
     Operands<I, M, O, P, A, N>
 {
-    /// This unit's leaf of the tile that starts at step `tile`.
+    /// This unit's leaf, when its team's first step is `first_step`.
     pub fn load(
         &self,
         unit: &UnitPosition,
-        tile: usize,
-        stage: &mut Stage<N>,
-        #[comptime] bindings: Bindings,
-        #[comptime] tiling: Tiling,
-        #[comptime] op: ScanOp,
-    ) -> Sequence<KernelElement> {
-        let signature = comptime![op.operator.signature()];
-        let exclusive = self.exclusive != 0;
-        let mut leaves = Sequence::<Sequence<Accumulator>>::new();
+        first_step: usize,
+        stage: &mut Stage,
+        #[comptime] config: KernelConfig,
+    ) -> Leaf {
+        let (bindings, tiling) = (comptime![config.bindings], comptime![config.tiling]);
+        let signature = comptime![config.op.operator.signature()];
+        let start = unit.start(first_step, tiling);
+        let exclusive = option(config.exclusive, self.exclusive);
+        let heads = self.heads(unit, first_step, stage, config);
+
+        let mut inputs = Sequence::<Sequence<Accumulator>>::new();
         if bindings.in_place {
-            leaves.push(stage.load::<O>(unit, &self.outputs[0usize], tile, 0usize, tiling));
+            inputs.push(stage.load::<O, N>(unit, &self.outputs[0usize], first_step));
         }
         let narrow = self.inputs.len().comptime();
         let wide = self.wide_inputs.len().comptime();
         #[unroll]
         for bound in 0..comptime![narrow + wide] {
             let input = comptime![bound + usize::from(bindings.in_place)];
-            let mut ahead = 0usize;
-            if comptime![signature.reads_ahead == Some(input)] {
-                ahead = select(exclusive, 0usize, 1usize);
-            }
             let place = comptime![bindings.binding(input)];
             if comptime![bindings.wide[input]] {
-                leaves.push(stage.load::<A>(unit, &self.wide_inputs[place], tile, ahead, tiling));
+                inputs.push(self.input::<A>(
+                    unit,
+                    &self.wide_inputs[place],
+                    first_step,
+                    stage,
+                    input,
+                    config,
+                ));
             } else {
-                leaves.push(stage.load::<I>(unit, &self.inputs[place], tile, ahead, tiling));
+                inputs.push(self.input::<I>(
+                    unit,
+                    &self.inputs[place],
+                    first_step,
+                    stage,
+                    input,
+                    config,
+                ));
             }
         }
-        let given = leaves.len().comptime();
+        if comptime![signature.positions] {
+            let walk = unit.positions();
+            let mut positions = Sequence::<Accumulator>::new();
+            #[unroll]
+            for step in 0..tiling.leaf_len {
+                positions.push(of_position(walk.at(start + step) as i32));
+            }
+            inputs.push(positions);
+        }
 
-        // Gathers each step's inputs and flags. Inputs that the call leaves out are zero.
-        let start = unit.start(tile, tiling);
-        let absent = opaque::<Accumulator>(Accumulator::from_int(0));
-        let mut elements = Sequence::<KernelElement>::new();
+        // The lane's last step is a tail, and the steps past it do not matter.
+        let last = min(unit.len - 1 - start, tiling.leaf_len) as u32;
+        let before =
+            if comptime![signature.needs_state_before] { true.runtime() } else { exclusive };
+        Leaf { inputs, heads, tails: heads >> 1 | 1 << last, exclusive, before }
+    }
+
+    /// One input's values. An input that is read ahead is loaded as the others are, which keeps its
+    /// vectors aligned, and then moved on by a step.
+    fn input<E: Numeric>(
+        &self,
+        unit: &UnitPosition,
+        view: &FlatView<E, N>,
+        first_step: usize,
+        stage: &mut Stage,
+        #[comptime] input: usize,
+        #[comptime] config: KernelConfig,
+    ) -> Sequence<Accumulator> {
+        let tiling = comptime![config.tiling];
+        let mut loaded = stage.load::<E, N>(unit, view, first_step);
+        let mut values = Sequence::<Accumulator>::new();
+        let exclusive = option(config.exclusive, self.exclusive);
+        let reads_ahead = comptime![config.op.operator.signature().reads_ahead == Some(input)];
+        if reads_ahead {
+            let next = unit.steps().at(unit.start(first_step, tiling) + tiling.leaf_len);
+            loaded.push(Accumulator::cast_from(view.element(next)));
+        }
         #[unroll]
         for step in 0..tiling.leaf_len {
-            let mut inputs = Sequence::<Accumulator>::new();
-            #[unroll]
-            for input in 0..MAX_INPUTS {
-                if comptime![input < given] {
-                    inputs.push(leaves[input][step]);
-                } else if comptime![
-                    (signature.inputs.len()..signature.element_inputs()).contains(&input)
-                ] {
-                    inputs.push(of_position(unit.position(start + step) as i32));
-                } else {
-                    inputs.push(absent);
-                }
+            if reads_ahead {
+                values.push(select(exclusive, loaded[step], loaded[comptime![step + 1]]));
+            } else {
+                values.push(loaded[step]);
             }
-            elements.push(KernelElement {
-                inputs,
-                head: self.is_head(unit, start + step),
-                tail: start + step + 1 >= unit.len || self.is_head(unit, start + step + 1),
-                exclusive,
-            });
         }
-        elements
+        values
     }
 
-    /// Whether a segment begins at `step`. At step 0 the answer does not matter.
-    fn is_head(&self, unit: &UnitPosition, step: usize) -> bool {
-        if self.mask.len().comptime() == 0 {
-            false.runtime()
-        } else {
+    /// A bit for each step of the leaf, and for the one after, at which a segment begins. At the
+    /// lane's first step the answer does not matter.
+    fn heads(
+        &self,
+        unit: &UnitPosition,
+        first_step: usize,
+        stage: &mut Stage,
+        #[comptime] config: KernelConfig,
+    ) -> u32 {
+        let tiling = comptime![config.tiling];
+        let mut heads = 0u32;
+        if config.op.segmented {
+            let (mask, start) = (&self.mask[0usize], unit.start(first_step, tiling));
+            let beside = select(unit.reverse, start - 1, start + tiling.leaf_len);
+            let is_beside_marked = mask.element(unit.steps().at(beside)) != M::from_int(0);
+            heads = stage.load_bits::<M, N>(unit, mask, first_step);
             // The mask marks a segment's lowest index, which a reverse scan has just left.
-            let marked = select(unit.reverse, max(step, 1usize) - 1, step);
-            self.mask[0usize].element(unit.flat(marked)) != M::from_int(0)
+            let beside = u32::cast_from(is_beside_marked);
+            heads = select(
+                unit.reverse,
+                heads << 1 | beside,
+                heads | beside << comptime![tiling.leaf_len as u32],
+            );
         }
+        heads
     }
 
-    /// Finishes each state of this unit's leaf, and stores the outputs that are bound.
-    #[expect(clippy::too_many_arguments, reason = "a kernel's state is passed by hand")]
+    /// `results` has the steps of each output that is bound.
     pub fn store(
         &mut self,
         unit: &UnitPosition,
-        tile: usize,
-        stage: &mut Stage<N>,
-        elements: &Sequence<KernelElement>,
-        states: &Sequence<State>,
-        identity: State,
-        #[comptime] bindings: Bindings,
-        #[comptime] tiling: Tiling,
-        #[comptime] op: ScanOp,
+        first_step: usize,
+        stage: &mut Stage,
+        results: &Sequence<Sequence<Accumulator>>,
     ) {
-        let mut results = Sequence::<Sequence<Accumulator>>::new();
-        #[unroll]
-        for step in 0..tiling.leaf_len {
-            results.push(finish(states[step], &elements[step], self.before != 0, identity, op));
-        }
         let outputs = self.outputs.len().comptime();
         #[unroll]
         for bound in 0..outputs {
-            let values = column(&results, comptime![bindings.first_output + bound]);
-            stage.store::<O>(unit, self.outputs.index_mut(bound), &values, tile, false, tiling);
+            stage.store::<O, N>(
+                unit,
+                self.outputs.index_mut(bound),
+                &results[bound],
+                first_step,
+                false,
+            );
         }
         if self.positions.len().comptime() > 0 {
-            let values = column(&results, comptime![op.operator.signature().value_outputs()]);
-            stage.store::<P>(unit, self.positions.index_mut(0usize), &values, tile, true, tiling);
+            stage.store::<P, N>(
+                unit,
+                self.positions.index_mut(0usize),
+                &results[outputs],
+                first_step,
+                true,
+            );
         }
     }
-}
-
-#[cube]
-fn column(
-    results: &Sequence<Sequence<Accumulator>>,
-    #[comptime] output: usize,
-) -> Sequence<Accumulator> {
-    let mut values = Sequence::<Accumulator>::new();
-    #[unroll]
-    for step in 0..results.len().comptime() {
-        values.push(results[step][output]);
-    }
-    values
 }

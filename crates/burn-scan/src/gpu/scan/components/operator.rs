@@ -18,9 +18,27 @@ pub(crate) type State = Vector<Accumulator, Fields>;
 pub(crate) struct ScanOp {
     pub operator: OperatorId,
     pub segmented: bool,
+    /// Sums are made opaque, and [products](algebra::Value::guards_products) handle infinity.
+    guarded: bool,
 }
 
 impl ScanOp {
+    pub fn new(operator: OperatorId, segmented: bool) -> Self {
+        Self { operator, segmented, guarded: true }
+    }
+
+    pub fn unguarded(self) -> Self {
+        Self { guarded: false, ..self }
+    }
+
+    pub fn unsegmented(self) -> Self {
+        Self { segmented: false, ..self }
+    }
+
+    fn traced<T>(self, scope: &Scope, value: NativeExpand<T>) -> Traced<'_, T> {
+        Traced { scope, value, guarded: self.guarded }
+    }
+
     fn fields(self) -> usize {
         self.operator.signature().fields + usize::from(self.segmented)
     }
@@ -71,14 +89,14 @@ fn declare<A: Numeric, F: Size>() {
 #[cube]
 fn identity(lowest: Accumulator, highest: Accumulator, #[comptime] op: ScanOp) -> State {
     intrinsic!(|scope| {
-        let [lowest, highest] = [lowest, highest].map(|value| Traced { scope, value });
+        let [lowest, highest] = [lowest, highest].map(|value| op.traced(scope, value));
         pack(op.tracer().identity(lowest, highest), op)
     })
 }
 
 #[cube]
 pub(crate) fn lift(element: &KernelElement, #[comptime] op: ScanOp) -> State {
-    intrinsic!(|scope| pack(op.tracer().lift(&traced_element(scope, element)), op))
+    intrinsic!(|scope| pack(op.tracer().lift(&traced_element(scope, element, op)), op))
 }
 
 /// A sum in a fixed order is made opaque, so that no compiler can regroup it with the next.
@@ -87,11 +105,17 @@ pub(crate) fn combine(earlier: State, later: State, #[comptime] op: ScanOp) -> S
     intrinsic!(|scope| {
         let [earlier, later] = [earlier, later].map(|state| unpack(scope, state, op));
         let mut state = op.tracer().combine(earlier, later);
-        if op.operator.signature().fixed_order {
+        if op.guarded && op.operator.signature().fixed_order {
             state[0].value = opaque::expand::<Accumulator>(scope, state[0].value);
         }
         pack(state, op)
     })
+}
+
+/// Whether a segment begins among the elements of a segmented `state`.
+#[cube]
+pub(crate) fn restarts(state: State, #[comptime] op: ScanOp) -> bool {
+    state.extract(comptime![op.fields() - 1]) != Accumulator::from_int(0)
 }
 
 #[cube]
@@ -104,9 +128,11 @@ pub(crate) fn finish(
 ) -> Sequence<Accumulator> {
     intrinsic!(|scope| {
         let [state, identity] = [state, identity].map(|state| unpack(scope, state, op));
-        let before = Traced { scope, value: before };
+        let before = op.traced(scope, before);
         let mut outputs = Sequence::<Accumulator>::__expand_new(scope);
-        for output in op.tracer().finish(state, &traced_element(scope, element), before, identity) {
+        for output in
+            op.tracer().finish(state, &traced_element(scope, element, op), before, identity)
+        {
             outputs.__expand_push_method(scope, output.value);
         }
         outputs
@@ -116,13 +142,17 @@ pub(crate) fn finish(
 type Number<'a> = Traced<'a, Accumulator>;
 type Unpacked<'a> = algebra::State<Number<'a>>;
 
-fn traced_element<'a>(scope: &'a Scope, element: &KernelElementExpand) -> Element<Number<'a>> {
+fn traced_element<'a>(
+    scope: &'a Scope,
+    element: &KernelElementExpand,
+    op: ScanOp,
+) -> Element<Number<'a>> {
     let value = |place: usize| *element.inputs.__expand_index_method(scope, place.into());
     Element {
-        inputs: std::array::from_fn(|place| Traced { scope, value: value(place) }),
-        head: Traced { scope, value: element.head },
-        tail: Traced { scope, value: element.tail },
-        exclusive: Traced { scope, value: element.exclusive },
+        inputs: std::array::from_fn(|place| op.traced(scope, value(place))),
+        head: op.traced(scope, element.head),
+        tail: op.traced(scope, element.tail),
+        exclusive: op.traced(scope, element.exclusive),
     }
 }
 
@@ -132,7 +162,7 @@ fn unpack(scope: &Scope, state: NativeExpand<State>, op: ScanOp) -> Unpacked<'_>
         state.extract(field)
     }
     let value = |place: usize| field::expand(scope, state, place.min(op.fields() - 1));
-    std::array::from_fn(|place| Traced { scope, value: value(place) })
+    std::array::from_fn(|place| op.traced(scope, value(place)))
 }
 
 fn pack(fields: Unpacked, op: ScanOp) -> NativeExpand<State> {

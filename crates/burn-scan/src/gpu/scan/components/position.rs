@@ -1,22 +1,29 @@
 //! Where a unit's leaf lies in the tensors.
 
 use cubecl::prelude::*;
+use cubecl::std::FastDivmod;
 
-use super::config::Tiling;
-use crate::gpu::limits::UNITS;
+use super::config::{KernelConfig, Tiling, option};
+use crate::gpu::view::Walk;
 
 /// [`Lanes`](crate::call::layout::Lanes) and their spans.
 #[derive(CubeType, CubeLaunch)]
 pub(crate) struct ScanShape {
     pub lanes: usize,
+    pub teams: usize,
     pub len: usize,
     pub inner: usize,
-    pub per_row: usize,
     pub row_len: usize,
     pub first: usize,
     pub spans: usize,
     pub tiles_per_span: usize,
+    pub states_per_column: usize,
+    pub by_inner: FastDivmod<usize>,
+    pub by_spans: FastDivmod<usize>,
+    pub by_per_row: FastDivmod<usize>,
     pub reverse: u32,
+    /// How many steps of each lane are stored: all, or none in a trial.
+    pub stored: usize,
 }
 
 /// A unit's place. Steps count in scan order from the start of its lane.
@@ -24,7 +31,8 @@ pub(crate) struct ScanShape {
 pub(crate) struct UnitPosition {
     /// Teams past the last repeat its work, to keep the barriers uniform, and write nothing.
     pub active: bool,
-    pub team: usize,
+    /// The steps below this are stored.
+    pub end: usize,
     pub team_in_cube: usize,
     pub leaf: usize,
     pub lane: usize,
@@ -33,63 +41,92 @@ pub(crate) struct UnitPosition {
     pub len: usize,
     pub reverse: bool,
     inner: usize,
-    /// The flat index, and the position along its row, of the lane's lowest element.
-    pub origin: usize,
+    /// How many steps of the tensor lie below the lane, and how many of its row.
+    origin: usize,
     lowest_position: usize,
+    #[cube(comptime)]
+    config: KernelConfig,
 }
 
 #[cube]
 impl UnitPosition {
-    pub fn new(shape: &ScanShape, cube: usize, #[comptime] tiling: Tiling) -> UnitPosition {
-        let teams_in_cube = comptime![UNITS / tiling.leaves];
-        let unit_pos = UNIT_POS as usize;
-        let team_in_cube =
-            if tiling.interleaved { unit_pos % teams_in_cube } else { unit_pos / tiling.leaves };
-        let leaf =
-            if tiling.interleaved { unit_pos / teams_in_cube } else { unit_pos % tiling.leaves };
-        let wanted = cube * teams_in_cube + team_in_cube;
-        let team = min(wanted, shape.lanes * shape.spans * shape.inner - 1);
-        let column = team % shape.inner;
-        let lane = team / shape.inner / shape.spans;
-        let lowest_position = shape.first + lane % shape.per_row * shape.len;
+    pub fn new(shape: &ScanShape, cube: usize, #[comptime] config: KernelConfig) -> UnitPosition {
+        let tiling = comptime![config.tiling];
+        let (unit_pos, across) = (UNIT_POS as usize, comptime![tiling.units_across()]);
+        let mut team_in_cube = unit_pos % tiling.width;
+        if comptime![tiling.teams() > tiling.width] {
+            team_in_cube += unit_pos / across * tiling.width;
+        }
+        let wanted = cube * comptime![tiling.teams()] + team_in_cube;
+        let team = min(wanted, shape.teams - 1);
+        let inner = if comptime![tiling.spans_inner()] {
+            comptime![tiling.width].runtime()
+        } else {
+            shape.inner
+        };
+        let spans_before =
+            if comptime![tiling.spans_inner()] { team / inner } else { shape.by_inner.div(team) };
+        let (lane, span) = shape.by_spans.div_mod(spans_before);
+        let mut row = lane;
+        let mut lowest_position = 0usize;
+        if config.chunked {
+            let (whole_rows, lane_in_row) = shape.by_per_row.div_mod(lane);
+            row = whole_rows;
+            lowest_position = shape.first + lane_in_row * shape.len;
+        }
         UnitPosition {
             active: team == wanted,
-            team,
+            end: select(team == wanted, shape.stored, 0usize),
             team_in_cube,
-            leaf,
+            leaf: unit_pos / tiling.width % tiling.leaves,
             lane,
-            span: team / shape.inner % shape.spans,
-            column,
+            span,
+            column: team - spans_before * inner,
             len: shape.len,
-            reverse: shape.reverse != 0,
-            inner: shape.inner,
-            origin: (lane / shape.per_row * shape.row_len + lowest_position) * shape.inner + column,
+            reverse: option(config.reverse, shape.reverse),
+            inner,
+            origin: row * shape.row_len + lowest_position,
             lowest_position,
+            config,
         }
     }
 
-    /// The lowest index in the lane of `count` steps from `step`. Steps past the end repeat the
-    /// last, so that no read needs a branch; they come after every result that is kept.
-    pub fn index(&self, step: usize, #[comptime] count: usize) -> usize {
-        let inside = min(step, self.len - count);
-        select(self.reverse, self.len - count - inside, inside)
+    /// The flat indices of this unit's column, step by step.
+    pub fn steps(&self) -> Walk {
+        let even = comptime![self.config.bindings.evenly_strided];
+        Walk::new(self.origin * self.inner + self.column, self.inner, self.len, self.reverse, even)
     }
 
-    pub fn flat(&self, step: usize) -> usize {
-        self.origin + self.index(step, 1usize) * self.inner
+    /// The vectors of a staged lane, with all its columns.
+    pub fn vectors(&self) -> Walk {
+        let tiling = comptime![self.config.tiling];
+        let even = comptime![self.config.bindings.evenly_strided && tiling.width == 1];
+        let count = in_vectors(self.len, tiling);
+        Walk::new(in_vectors(self.origin, tiling), 1usize, count, self.reverse, even)
     }
 
-    pub fn position(&self, step: usize) -> usize {
-        self.lowest_position + self.index(step, 1usize)
+    /// The positions of the steps along their row.
+    pub fn positions(&self) -> Walk {
+        Walk::new(self.lowest_position, 1usize, self.len, self.reverse, true)
     }
 
-    /// The first step of this unit's leaf in the tile that starts at `tile`.
-    pub fn start(&self, tile: usize, #[comptime] tiling: Tiling) -> usize {
-        tile + self.leaf * tiling.leaf_len
+    /// The first step of this unit's leaf, when its team's first is `first_step`.
+    pub fn start(&self, first_step: usize, #[comptime] tiling: Tiling) -> usize {
+        first_step + self.leaf * tiling.leaf_len
     }
 
     /// This unit's number, counting team by team.
     pub fn place(&self, #[comptime] tiling: Tiling) -> usize {
         self.team_in_cube * tiling.leaves + self.leaf
+    }
+}
+
+/// How many vectors hold all the columns of so many `steps` of a staged tensor.
+#[cube]
+pub(crate) fn in_vectors(steps: usize, #[comptime] tiling: Tiling) -> usize {
+    if comptime![tiling.width.is_multiple_of(tiling.vector)] {
+        steps * comptime![tiling.width / tiling.vector]
+    } else {
+        steps * tiling.width / tiling.vector
     }
 }

@@ -2,7 +2,7 @@
 
 use cubecl::prelude::*;
 
-use super::operator::{ScanOp, State, combine};
+use super::operator::{ScanOp, State, combine, restarts};
 use crate::algebra::tree::FAN_OUT;
 
 /// The present value of a variable.
@@ -32,6 +32,22 @@ pub(crate) fn carry(
     }
 }
 
+/// The prefixes as one, for an operator whose order is not fixed.
+#[cube]
+pub(crate) fn fold(prefixes: &Sequence<State>, identity: State, #[comptime] op: ScanOp) -> State {
+    let levels = prefixes.len().comptime();
+    let mut folded = identity;
+    #[unroll]
+    for level in 0..levels {
+        folded = if comptime![level == 0] {
+            prefixes[level]
+        } else {
+            combine(prefixes[level], folded, op)
+        };
+    }
+    snapshot(folded)
+}
+
 /// Applies the prefixes to the states within a leaf.
 #[cube]
 pub(crate) fn prepend(
@@ -40,30 +56,53 @@ pub(crate) fn prepend(
     identity: State,
     #[comptime] op: ScanOp,
 ) -> Sequence<State> {
-    let levels = prefixes.len().comptime();
-    let fixed_order = comptime![op.operator.signature().fixed_order];
-    let mut folded = identity;
-    if !fixed_order {
-        #[unroll]
-        for level in 0..levels {
-            folded = combine(prefixes[level], folded, op);
-        }
-    }
     let mut states = Sequence::<State>::new();
-    #[unroll]
-    for step in 0..locals.len().comptime() {
-        let mut state = locals[step];
-        if fixed_order {
+    if comptime![op.operator.signature().fixed_order] {
+        let within = within_segment(prefixes, identity, op);
+        let levels = within.len().comptime();
+        #[unroll]
+        for step in 0..locals.len().comptime() {
+            let mut state = locals[step];
             #[unroll]
             for level in 0..levels {
-                state = combine(prefixes[level], state, op);
+                // Nothing is added to the last sum.
+                let op = comptime![if level + 1 < levels { op } else { op.unguarded() }];
+                state = combine(within[level], state, comptime![op.unsegmented()]);
             }
-        } else {
-            state = combine(folded, state, op);
+            if op.segmented {
+                state = select(restarts(locals[step], op), locals[step], state);
+            }
+            states.push(snapshot(state));
         }
-        states.push(snapshot(state));
+    } else {
+        let folded = fold(prefixes, identity, op);
+        #[unroll]
+        for step in 0..locals.len().comptime() {
+            states.push(combine(folded, locals[step], op));
+        }
     }
     states
+}
+
+/// The prefixes, with the identity for those above one that restarts. No step then has to test them.
+#[cube]
+fn within_segment(
+    prefixes: &Sequence<State>,
+    identity: State,
+    #[comptime] op: ScanOp,
+) -> Sequence<State> {
+    let mut within = Sequence::<State>::new();
+    let mut cut = false;
+    #[unroll]
+    for level in 0..prefixes.len().comptime() {
+        if op.segmented {
+            within.push(select(cut, identity, prefixes[level]));
+            cut = cut || restarts(prefixes[level], op);
+        } else {
+            within.push(prefixes[level]);
+        }
+    }
+    within
 }
 
 #[cube]

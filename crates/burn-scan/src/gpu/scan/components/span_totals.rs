@@ -1,12 +1,14 @@
-//! The buffer of the spans' totals and of the levels above them. It holds one level after another,
-//! each indexed by lane, node and column. Scanning it turns each total into a prefix.
+//! The buffer of the spans' totals and of the levels above them, indexed by lane, level, node and
+//! column. Scanning it turns each total into a prefix.
 
 use cubecl::prelude::*;
 
 use super::operator::State;
 use super::position::{ScanShape, UnitPosition};
 use crate::algebra::tree::FAN_OUT;
-use crate::gpu::tensor::FlatView;
+use crate::gpu::view::FlatView;
+
+const LEVEL_BITS: usize = FAN_OUT.ilog2() as usize;
 
 /// Where a node's state is kept. Its siblings are `inner` apart.
 #[cube]
@@ -17,19 +19,22 @@ pub(crate) fn slot(
     level: usize,
     node: usize,
 ) -> usize {
-    let mut below = 0usize;
-    let mut nodes = shape.spans;
-    for _level in 0..level {
-        below += nodes;
-        nodes = nodes.div_ceil(FAN_OUT);
-    }
-    (shape.lanes * below + lane * nodes + node) * shape.inner + column
+    let nodes_before = lane * shape.states_per_column + room_below(shape.spans, level) + node;
+    nodes_before * shape.inner + column
 }
 
-/// The node of `level` that holds a span.
+/// Room for one column's nodes of the levels below `level`. An eighth more than a level's own nodes
+/// is more than all the levels above it have, which spares a sum over the levels.
+#[cube]
+pub(crate) fn room_below(spans: usize, level: usize) -> usize {
+    let room = spans + spans / 8;
+    room - ancestor(room, level) + level
+}
+
+/// The node of `level` that holds a span. No lane has more than 7 levels of them.
 #[cube]
 pub(crate) fn ancestor(span: usize, level: usize) -> usize {
-    span >> (level * comptime![FAN_OUT.ilog2() as usize])
+    span >> (level * LEVEL_BITS)
 }
 
 /// The prefixes above a unit's span, once the totals are scanned.

@@ -3,145 +3,283 @@
 
 use cubecl::prelude::*;
 
-use super::config::{BANKS, Tiling};
-use super::position::UnitPosition;
+use super::config::Tiling;
+use super::position::{UnitPosition, in_vectors};
 use super::traced::{Accumulator, to_position};
 use crate::algebra::tree::FAN_OUT;
-use crate::gpu::tensor::FlatView;
+use crate::gpu::opaque::opaque;
+use crate::gpu::view::FlatView;
+
+define_size!(SlotLen);
 
 /// Shared memory through which a cube's tiles pass, so that neighbouring units access neighbouring
-/// elements of the tensor. See [`Tiling::stage_slots`].
+/// elements of the tensor. A reverse scan's tile lies in it mirrored, columns and all.
 #[derive(CubeType)]
-pub(crate) struct Stage<N: Size> {
-    slots: Shared<[Vector<Accumulator, N>]>,
+pub(crate) struct Stage {
+    slots: Shared<[Vector<Accumulator, SlotLen>]>,
+    /// The first slot of the vectors that this unit moves, and that of its leaf's first column.
+    first_moved: usize,
+    first_of_leaf: usize,
+    #[cube(comptime)]
+    tiling: Tiling,
 }
 
 #[cube]
-impl<N: Size> Stage<N> {
-    pub fn new(#[comptime] tiling: Tiling) -> Stage<N> {
-        Stage::<N> { slots: Shared::new_slice(comptime![tiling.stage_slots().max(1)]) }
+impl Stage {
+    pub fn new(#[comptime] tiling: Tiling) -> Stage {
+        declare_slot(tiling);
+        let (unit_pos, across) = (UNIT_POS as usize, comptime![tiling.units_across()]);
+        let moved = unit_pos / across * across * FAN_OUT + unit_pos % across * tiling.vector;
+        Stage {
+            slots: Shared::new_slice(comptime![tiling.stage_slots().max(1)]),
+            first_moved: slot_of(moved, tiling),
+            first_of_leaf: slot_of(unit_pos / tiling.width * tiling.width * FAN_OUT, tiling),
+            tiling,
+        }
     }
 
-    /// This unit's leaf of the tile that starts at step `tile`, read `ahead` steps on.
-    pub fn load<E: Numeric>(
+    /// This unit's leaf, when its team's first step is `first_step`.
+    pub fn load<E: Numeric, N: Size>(
         &mut self,
         unit: &UnitPosition,
         input: &FlatView<E, N>,
-        tile: usize,
-        ahead: usize,
-        #[comptime] tiling: Tiling,
+        first_step: usize,
     ) -> Sequence<Accumulator> {
+        let tiling = comptime![self.tiling];
         let mut values = Sequence::<Accumulator>::new();
         if tiling.staged {
             // Neighbouring units load neighbouring vectors, and each then takes its own leaf.
-            let mut vectors = Sequence::<Vector<E, N>>::new();
+            let offsets = input.offsets(&unit.vectors(), &moved_vectors(first_step, tiling));
+            let mut moved = Sequence::<Accumulator>::new();
             #[unroll]
-            for round in 0..comptime![FAN_OUT / tiling.vector] {
-                let step = tile + (round * tiling.leaves + unit.leaf) * tiling.vector + ahead;
-                vectors.push(
-                    input.vector((unit.origin + unit.index(step, tiling.vector)) / tiling.vector),
-                );
-            }
-            sync_cube();
-            #[unroll]
-            for round in 0..comptime![FAN_OUT / tiling.vector] {
-                self.slots[moved_slot(unit, round, tiling)] = Vector::cast_from(vectors[round]);
-            }
-            sync_cube();
-            let leaf = leaf_slot(unit, tiling);
-            #[unroll]
-            for slot in 0..comptime![FAN_OUT / tiling.vector] {
-                let vector = self.slots[leaf + slot];
+            for round in 0..offsets.len().comptime() {
+                let vector = input.data[offsets[round]];
                 #[unroll]
                 for part in 0..tiling.vector {
-                    let mirrored = vector.extract(comptime![tiling.vector - 1 - part]);
-                    values.push(select(unit.reverse, mirrored, vector.extract(part)));
+                    moved.push(Accumulator::cast_from(vector.extract(part)));
                 }
             }
+            sync_cube();
+            self.put(
+                &mirrored(&moved, unit.reverse, tiling),
+                &moved_slots(self.first_moved, tiling),
+            );
+            sync_cube();
+            self.take(&mut values, &leaf_slots(self.first_of_leaf, unit, tiling));
         } else {
-            let start = unit.start(tile, tiling) + ahead;
+            let steps = consecutive(unit.start(first_step, tiling), tiling.leaf_len);
+            let offsets = input.offsets(&unit.steps(), &steps);
             #[unroll]
             for step in 0..tiling.leaf_len {
-                values.push(Accumulator::cast_from(input.element(unit.flat(start + step))));
+                values.push(Accumulator::cast_from(input.data[offsets[step]].extract(0usize)));
             }
         }
         values
     }
 
+    /// A bit for each step of this unit's leaf, from the lowest. A mask is usually in the cache, so
+    /// a leaf that is made of vectors is not worth staging.
+    pub fn load_bits<E: Numeric, N: Size>(
+        &mut self,
+        unit: &UnitPosition,
+        mask: &FlatView<E, N>,
+        first_step: usize,
+    ) -> u32 {
+        let tiling = comptime![self.tiling];
+        let mut bits = 0u32;
+        if comptime![tiling.vector > 1 && tiling.width == 1] {
+            let first = unit.start(first_step, tiling) / tiling.vector;
+            let vectors = consecutive(first, comptime![FAN_OUT / tiling.vector]);
+            let offsets = mask.offsets(&unit.vectors(), &vectors);
+            #[unroll]
+            for round in 0..offsets.len().comptime() {
+                let vector = mask.data[offsets[round]];
+                #[unroll]
+                for part in 0..tiling.vector {
+                    let at = comptime![round * tiling.vector + part];
+                    let mirrored = comptime![1u32 << (at ^ (tiling.vector - 1))];
+                    let bit = select(unit.reverse, mirrored, comptime![1u32 << at]);
+                    bits |= select(vector.extract(part) != E::from_int(0), bit, 0u32);
+                }
+            }
+        } else {
+            let marks = self.load::<E, N>(unit, mask, first_step);
+            #[unroll]
+            for step in 0..tiling.leaf_len {
+                let marked = marks[step] != Accumulator::from_int(0);
+                bits |= select(marked, comptime![1u32 << step], 0u32);
+            }
+        }
+        bits
+    }
+
     /// Writes this unit's leaf.
-    pub fn store<E: Numeric>(
+    pub fn store<E: Numeric, N: Size>(
         &mut self,
         unit: &UnitPosition,
         output: &mut FlatView<E, N>,
         values: &Sequence<Accumulator>,
-        tile: usize,
+        first_step: usize,
         #[comptime] positions: bool,
-        #[comptime] tiling: Tiling,
     ) {
-        let end = select(unit.active, unit.len, 0usize);
+        let tiling = comptime![self.tiling];
         if tiling.staged {
             // Each unit stages its leaf, and neighbouring units then store neighbouring vectors.
-            let leaf = leaf_slot(unit, tiling);
             sync_cube();
-            #[unroll]
-            for slot in 0..comptime![FAN_OUT / tiling.vector] {
-                let mut vector = Vector::<Accumulator, N>::empty();
-                #[unroll]
-                for part in 0..tiling.vector {
-                    let mirrored = values[comptime![(slot + 1) * tiling.vector - 1 - part]];
-                    let straight = values[comptime![slot * tiling.vector + part]];
-                    vector.insert(part, select(unit.reverse, mirrored, straight));
-                }
-                self.slots[leaf + slot] = vector;
-            }
+            self.put(values, &leaf_slots(self.first_of_leaf, unit, tiling));
             sync_cube();
+            let mut moved = Sequence::<Accumulator>::new();
+            self.take(&mut moved, &moved_slots(self.first_moved, tiling));
+            let moved = mirrored(&moved, unit.reverse, tiling);
+            let vectors = moved_vectors(first_step, tiling);
+            let offsets = output.offsets(&unit.vectors().unclamped(), &vectors);
+            let end = in_vectors(unit.end, tiling);
             #[unroll]
-            for round in 0..comptime![FAN_OUT / tiling.vector] {
-                let in_tile = (round * tiling.leaves + unit.leaf) * tiling.vector;
-                let staged = self.slots[moved_slot(unit, round, tiling)];
+            for round in 0..offsets.len().comptime() {
                 let mut vector = Vector::<E, N>::empty();
                 #[unroll]
                 for part in 0..tiling.vector {
-                    vector.insert(part, stored::<E>(staged.extract(part), positions));
+                    let value = moved[comptime![round * tiling.vector + part]];
+                    vector.insert(part, stored::<E>(value, positions));
                 }
-                if tile + in_tile < end {
-                    output.set(
-                        (unit.origin + unit.index(tile + in_tile, tiling.vector)) / tiling.vector,
-                        vector,
-                    );
+                if vectors[round] < end {
+                    output.data[offsets[round]] = vector;
                 }
             }
         } else {
-            let start = unit.start(tile, tiling);
+            let steps = consecutive(unit.start(first_step, tiling), tiling.leaf_len);
+            let offsets = output.offsets(&unit.steps().unclamped(), &steps);
             #[unroll]
             for step in 0..tiling.leaf_len {
-                if start + step < end {
-                    output.set(
-                        unit.flat(start + step),
-                        Vector::new(stored::<E>(values[step], positions)),
-                    );
+                if steps[step] < unit.end {
+                    output.data[offsets[step]] = Vector::new(stored::<E>(values[step], positions));
                 }
+            }
+        }
+    }
+
+    fn put(&mut self, values: &Sequence<Accumulator>, slots: &Sequence<usize>) {
+        let slot_len = comptime![self.tiling.slot_len()];
+        #[unroll]
+        for slot in 0..slots.len().comptime() {
+            let mut vector =
+                Vector::<Accumulator, SlotLen>::new(values[comptime![slot * slot_len]]);
+            #[unroll]
+            for part in 1..slot_len {
+                vector.insert(part, values[comptime![slot * slot_len + part]]);
+            }
+            self.slots[slots[slot]] = vector;
+        }
+    }
+
+    fn take(&self, values: &mut Sequence<Accumulator>, slots: &Sequence<usize>) {
+        let slot_len = comptime![self.tiling.slot_len()];
+        #[unroll]
+        for slot in 0..slots.len().comptime() {
+            let vector = self.slots[slots[slot]];
+            #[unroll]
+            for part in 0..slot_len {
+                values.push(vector.extract(part));
             }
         }
     }
 }
 
-/// The stage's slot for the `round`th vector that this unit moves to or from the tensor.
 #[cube]
-fn moved_slot(unit: &UnitPosition, #[comptime] round: usize, #[comptime] tiling: Tiling) -> usize {
-    let row = comptime![BANKS / tiling.vector];
-    let first = unit.team_in_cube * comptime![tiling.leaves * FAN_OUT / tiling.vector] + unit.leaf;
-    first + first / row + comptime![round * tiling.leaves + round * tiling.leaves / row]
+fn declare_slot(#[comptime] tiling: Tiling) {
+    intrinsic!(|scope| scope.register_size::<SlotLen>(tiling.slot_len()))
 }
 
-/// The stage's slot for the first vector of this unit's leaf. The rest follow it.
 #[cube]
-fn leaf_slot(unit: &UnitPosition, #[comptime] tiling: Tiling) -> usize {
-    let first = unit.place(tiling) * comptime![FAN_OUT / tiling.vector];
-    first + first / comptime![BANKS / tiling.vector]
+fn consecutive(first: usize, #[comptime] count: usize) -> Sequence<usize> {
+    let mut numbers = Sequence::<usize>::new();
+    #[unroll]
+    for at in 0..count {
+        numbers.push(first + at);
+    }
+    numbers
+}
+
+/// Which of its lane's vectors this unit moves between the tensor and the stage.
+#[cube]
+fn moved_vectors(first_step: usize, #[comptime] tiling: Tiling) -> Sequence<usize> {
+    let across = comptime![tiling.units_across()];
+    let first = in_vectors(first_step, tiling) + UNIT_POS as usize % across;
+    let mut vectors = Sequence::<usize>::new();
+    #[unroll]
+    for round in 0..comptime![FAN_OUT / tiling.vector] {
+        vectors.push(first + comptime![round * across]);
+    }
+    vectors
+}
+
+/// The slots that hold those vectors.
+#[cube]
+fn moved_slots(first: usize, #[comptime] tiling: Tiling) -> Sequence<usize> {
+    let across = comptime![tiling.units_across()];
+    let mut slots = Sequence::<usize>::new();
+    #[unroll]
+    for round in 0..comptime![FAN_OUT / tiling.vector] {
+        #[unroll]
+        for slot in 0..comptime![tiling.vector / tiling.slot_len()] {
+            slots.push(first + comptime![tiling.slot(round * across * tiling.vector) + slot]);
+        }
+    }
+    slots
+}
+
+/// The slots that hold this unit's leaf.
+#[cube]
+fn leaf_slots(
+    first_column: usize,
+    unit: &UnitPosition,
+    #[comptime] tiling: Tiling,
+) -> Sequence<usize> {
+    let (unit_pos, width) = (UNIT_POS as usize, comptime![tiling.width]);
+    let column = select(unit.reverse, width - 1 - unit_pos % width, unit_pos % width);
+    let first = first_column + column;
+    let mut slots = Sequence::<usize>::new();
+    #[unroll]
+    for slot in 0..comptime![FAN_OUT / tiling.slot_len()] {
+        slots.push(first + comptime![slot * width]);
+    }
+    slots
+}
+
+/// [`Tiling::slot`], at run time.
+#[cube]
+fn slot_of(element: usize, #[comptime] tiling: Tiling) -> usize {
+    element / comptime![tiling.slot_len()] + element / comptime![tiling.run_len()] * tiling.width
+}
+
+/// With `reverse`, the elements of each vector in the opposite order.
+#[cube]
+fn mirrored(
+    values: &Sequence<Accumulator>,
+    reverse: bool,
+    #[comptime] tiling: Tiling,
+) -> Sequence<Accumulator> {
+    let mut turned = Sequence::<Accumulator>::new();
+    #[unroll]
+    for at in 0..FAN_OUT {
+        if comptime![tiling.vector == 1] {
+            turned.push(values[at]);
+        } else {
+            turned.push(select(reverse, values[comptime![at ^ (tiling.vector - 1)]], values[at]));
+        }
+    }
+    turned
 }
 
 #[cube]
 fn stored<E: Numeric>(value: Accumulator, #[comptime] positions: bool) -> E {
-    if positions { E::cast_from(to_position(value)) } else { E::cast_from(value) }
+    let (element, accumulator) = (elem_type_of::<E>(), elem_type_of::<Accumulator>());
+    if positions {
+        E::cast_from(to_position(value))
+    } else if comptime![element.size() < accumulator.size()] {
+        // A compiler could round the last sum straight to the narrow type.
+        E::cast_from(opaque::<Accumulator>(value))
+    } else {
+        E::cast_from(value)
+    }
 }

@@ -1,29 +1,33 @@
-//! Scans one tile, in the two halves between which a kernel finds the prefixes above it.
+//! Scans one tile, in the steps between which a kernel can find the prefixes above it.
 
 use cubecl::prelude::*;
 
+use super::affine;
 use super::config::KernelConfig;
 use super::cube_scan::CubeScan;
+use super::leaf::{Leaf, by_output};
 use super::operands::Operands;
-use super::operator::{KernelElement, State, combine, lift};
+use super::operator::{State, combine, finish, lift};
 use super::position::UnitPosition;
-use super::prefixes::{append, prepend, snapshot};
+use super::prefixes::{append, fold, prepend, snapshot};
 use super::stage::Stage;
+use super::traced::Accumulator;
 
-/// A unit's share of a tile that has been read and scanned within itself.
+/// A unit's share of a part of a tile, which has been scanned within the tile.
 #[derive(CubeType)]
-pub(crate) struct Tile {
+pub(crate) struct Part {
+    /// Of this part and those before it.
     pub total: State,
-    first_step: usize,
-    elements: Sequence<KernelElement>,
+    leaf: Leaf,
+    /// The states within the leaf. An affine operator finds them again instead.
     locals: Sequence<State>,
     prefixes: Sequence<State>,
 }
 
 /// A cube's shared memory. Its methods have barriers, so all units call them together.
 #[derive(CubeType)]
-pub(crate) struct TileScan<N: Size> {
-    stage: Stage<N>,
+pub(crate) struct TileScan {
+    stage: Stage,
     cube_scan: CubeScan,
     identity: State,
     #[cube(comptime)]
@@ -31,63 +35,106 @@ pub(crate) struct TileScan<N: Size> {
 }
 
 #[cube]
-impl<N: Size> TileScan<N> {
-    pub fn new(identity: State, #[comptime] config: KernelConfig) -> TileScan<N> {
-        let stage = Stage::<N>::new(config.tiling);
-        TileScan::<N> { stage, cube_scan: CubeScan::new(config.tiling.leaves), identity, config }
+impl TileScan {
+    pub fn new(identity: State, #[comptime] config: KernelConfig) -> TileScan {
+        let cube_scan = CubeScan::new(config.tiling.leaves, comptime![config.tiling.teams()]);
+        TileScan { stage: Stage::new(config.tiling), cube_scan, identity, config }
     }
 
-    /// Reads the `tile`th tile of this unit's lane, and scans it within itself.
-    pub fn read<I: Numeric, M: Numeric, O: Numeric, P: Numeric, A: Numeric>(
-        &mut self,
-        operands: &Operands<I, M, O, P, A, N>,
-        unit: &UnitPosition,
-        tile: usize,
-    ) -> Tile {
-        let config = comptime![self.config];
-        let op = comptime![config.op];
-        let tiling = comptime![config.tiling];
-        let first_step = tile * comptime![tiling.leaves * tiling.leaf_len];
-        let elements =
-            operands.load(unit, first_step, &mut self.stage, config.bindings, tiling, op);
-
-        let mut locals = Sequence::<State>::new();
-        let mut running = self.identity;
-        #[unroll]
-        for step in 0..tiling.leaf_len {
-            let after = combine(running, lift(&elements[step], op), op);
-            locals.push(select(operands.before != 0, running, after));
-            running = after;
-        }
-        let mut prefixes = Sequence::<State>::new();
-        let total =
-            self.cube_scan.scan(unit.place(tiling), running, self.identity, &mut prefixes, op);
-        Tile { total: snapshot(total), first_step, elements, locals, prefixes }
-    }
-
-    /// Writes a tile's results, given the prefixes of the levels above it, lowest first.
-    pub fn write<I: Numeric, M: Numeric, O: Numeric, P: Numeric, A: Numeric>(
+    /// Returns the total of the `tile`th tile of this unit's lane. If it `writes` the results,
+    /// `above` has the prefixes of the levels above the tile, lowest first.
+    pub fn run<I: Numeric, M: Numeric, O: Numeric, P: Numeric, A: Numeric, N: Size>(
         &mut self,
         operands: &mut Operands<I, M, O, P, A, N>,
         unit: &UnitPosition,
-        tile: &Tile,
+        tile: usize,
+        above: &Sequence<State>,
+        #[comptime] writes: bool,
+    ) -> State {
+        let parts = comptime![self.config.tiling.parts];
+        let whole = comptime![parts == 1];
+        let mut total = self.identity;
+        #[unroll(whole)]
+        for number in 0..parts {
+            let first_step = self.first_step(tile, number);
+            let leaf = self.load::<I, M, O, P, A, N>(&*operands, unit, first_step);
+            let part = self.scan(unit, leaf, total);
+            if writes {
+                self.write::<I, M, O, P, A, N>(operands, unit, first_step, &part, above);
+            }
+            total = part.total;
+        }
+        total
+    }
+
+    pub fn first_step(&self, tile: usize, part: usize) -> usize {
+        let tiling = comptime![self.config.tiling];
+        (tile * tiling.parts + part) * comptime![tiling.leaves * tiling.leaf_len]
+    }
+
+    pub fn load<I: Numeric, M: Numeric, O: Numeric, P: Numeric, A: Numeric, N: Size>(
+        &mut self,
+        operands: &Operands<I, M, O, P, A, N>,
+        unit: &UnitPosition,
+        first_step: usize,
+    ) -> Leaf {
+        let config = comptime![self.config];
+        operands.load(unit, first_step, &mut self.stage, config)
+    }
+
+    /// `seed` is the total of the tile's earlier parts.
+    pub fn scan(&mut self, unit: &UnitPosition, leaf: Leaf, seed: State) -> Part {
+        let config = comptime![self.config];
+        let (op, place) = (comptime![config.op], unit.place(config.tiling));
+        let mut locals = Sequence::<State>::new();
+        let mut prefixes = Sequence::<State>::new();
+        if comptime![op.operator.signature().affine] {
+            let leaf_total = affine::reduce(&leaf, self.identity, config);
+            let total = self.cube_scan.scan(place, leaf_total, seed, &mut prefixes, op);
+            Part { total: snapshot(total), leaf, locals, prefixes }
+        } else {
+            let mut running = self.identity;
+            #[unroll]
+            for step in 0..config.tiling.leaf_len {
+                let after = combine(running, lift(&leaf.element(step), op), op);
+                locals.push(select(leaf.before, snapshot(running), after));
+                running = after;
+            }
+            let total = self.cube_scan.scan(place, running, seed, &mut prefixes, op);
+            Part { total: snapshot(total), leaf, locals, prefixes }
+        }
+    }
+
+    pub fn write<I: Numeric, M: Numeric, O: Numeric, P: Numeric, A: Numeric, N: Size>(
+        &mut self,
+        operands: &mut Operands<I, M, O, P, A, N>,
+        unit: &UnitPosition,
+        first_step: usize,
+        part: &Part,
         above: &Sequence<State>,
     ) {
         let config = comptime![self.config];
+        let (op, identity) = (comptime![config.op], self.identity);
         let mut prefixes = Sequence::<State>::new();
-        append(&mut prefixes, &tile.prefixes);
+        append(&mut prefixes, &part.prefixes);
         append(&mut prefixes, above);
-        let states = prepend(&prefixes, &tile.locals, self.identity, config.op);
-        operands.store(
-            unit,
-            tile.first_step,
-            &mut self.stage,
-            &tile.elements,
-            &states,
-            self.identity,
-            config.bindings,
-            config.tiling,
-            config.op,
-        );
+        if comptime![op.operator.signature().affine] {
+            let results = affine::scan(&part.leaf, fold(&prefixes, identity, op), identity, config);
+            operands.store(unit, first_step, &mut self.stage, &results);
+        } else {
+            let states = prepend(&prefixes, &part.locals, identity, op);
+            let mut steps = Sequence::<Sequence<Accumulator>>::new();
+            #[unroll]
+            for step in 0..config.tiling.leaf_len {
+                steps.push(finish(
+                    states[step],
+                    &part.leaf.element(step),
+                    part.leaf.before,
+                    identity,
+                    op,
+                ));
+            }
+            operands.store(unit, first_step, &mut self.stage, &by_output(&steps, config));
+        }
     }
 }

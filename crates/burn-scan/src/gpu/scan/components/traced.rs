@@ -15,11 +15,12 @@ define_scalar!(pub(crate) Accumulator);
 pub(crate) struct Traced<'a, T> {
     pub scope: &'a Scope,
     pub value: NativeExpand<T>,
+    pub guarded: bool,
 }
 
 impl<'a, T> Traced<'a, T> {
     fn with<U>(&self, value: NativeExpand<U>) -> Traced<'a, U> {
-        Traced { scope: self.scope, value }
+        Traced { scope: self.scope, value, guarded: self.guarded }
     }
 }
 
@@ -89,8 +90,15 @@ impl<'a> Value for Traced<'a, Accumulator> {
         self.with(is_infinite::expand::<Accumulator>(self.scope, self.value))
     }
 
+    fn guards_products(self) -> bool {
+        self.guarded
+    }
+
     /// Decided by the operands, since a compiler may assume that no product is NaN.
     fn times_or_zero(self, other: Self) -> Self {
+        if !self.guarded {
+            return self.times(other);
+        }
         let stops = (self.is_zero() | other.is_zero()) & !(self.is_nan() | other.is_nan());
         Self::choose(stops, self.constant(0), self.times(other))
     }

@@ -23,6 +23,7 @@ pub(crate) struct Job<'a> {
     pub values: Vec<FlatTensor<'a>>,
     pub masks: Vec<FlatTensor<'a>>,
     pub in_place: bool,
+    pub evenly_strided: bool,
 }
 
 impl<'a> Job<'a> {
@@ -46,8 +47,11 @@ impl<'a> Job<'a> {
             0 if in_place => inputs[0].clone(),
             _ => tensor::output(&inputs[0], spec, &order),
         };
+        let long_dims = call.dims.iter().filter(|&dim| specs[0].sizes()[dim] > 1).count();
+        let evenly_strided =
+            long_dims <= 1 || values.iter().chain(&masks).all(FlatTensor::is_dense);
         Self {
-            op: ScanOp { operator: call.operator, segmented: !masks.is_empty() },
+            op: ScanOp::new(call.operator, !masks.is_empty()),
             accumulator: accumulator(inputs[0].dtype, call.dtype),
             outputs: specs.iter().enumerate().map(output).collect(),
             outputs_per_launch,
@@ -57,22 +61,32 @@ impl<'a> Job<'a> {
             values,
             masks,
             in_place,
+            evenly_strided,
+        }
+    }
+
+    pub fn problem(&self) -> Problem {
+        let outputs =
+            Vec::from_iter(self.outputs.iter().map(|output| FlatTensor::new(output, &self.order)));
+        let values = || self.values.iter().chain(&outputs);
+        let vector = values().map(FlatTensor::vector).min().unwrap_or(1);
+        // A mask is seldom as large as the values, so its own width does not cap theirs.
+        Problem {
+            accumulator_bytes: self.accumulator.size(),
+            state_size: self.op.state_size(),
+            element_bytes: values().map(|values| values.tensor.dtype.size()).min().unwrap_or(1),
+            vector: self.masks.iter().fold(vector, |most, mask| mask.vector_up_to(most)),
+            fixed_order: self.call.operator.signature().fixed_order,
         }
     }
 
     /// One for each length of lane, for a call that has elements.
     pub fn launchers(&self) -> impl Iterator<Item = Launcher<'_>> {
-        let in_step = (0..self.values.len()).all(|input| self.call.input_shift(input) == 0);
-        let problem = Problem {
-            accumulator_bytes: self.accumulator.size(),
-            state_size: self.op.state_size(),
-            vectorizable: in_step && self.values.iter().all(FlatTensor::is_vectorizable),
-            fixed_order: self.call.operator.signature().fixed_order,
-        };
         Lanes::of(&self.order, self.call.chunk).map(move |lanes| Launcher {
             job: self,
-            plan: Plan::new(&lanes, problem, self.limits),
+            plan: Plan::new(&lanes, self.problem(), self.limits),
             lanes,
+            stores: true,
         })
     }
 }

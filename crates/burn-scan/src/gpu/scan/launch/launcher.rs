@@ -14,14 +14,17 @@ use crate::gpu::scan::components::{Bindings, KernelConfig, OperandsLaunch, ScanS
 use crate::gpu::tensor::{FlatTensor, range, scratch, sequence, types};
 
 /// A job's lanes of one length, and their plan.
+#[derive(Clone, Copy)]
 pub(crate) struct Launcher<'a> {
     pub job: &'a Job<'a>,
     pub plan: Plan,
     pub lanes: Lanes,
+    /// False in a trial that must leave the outputs alone.
+    pub stores: bool,
 }
 
 impl Launcher<'_> {
-    fn first_input(&self) -> &CubeTensor {
+    pub fn first_input(&self) -> &CubeTensor {
         self.job.values[0].tensor
     }
 
@@ -57,6 +60,8 @@ impl Launcher<'_> {
         let bindings = Bindings {
             in_place: job.in_place && !outputs.is_empty(),
             first_output: outputs.start,
+            outputs: outputs.len(),
+            evenly_strided: job.evenly_strided,
             wide: std::array::from_fn(|input| job.values.get(input).is_some_and(is_wide)),
         };
         let (wide, narrow): (Vec<&FlatTensor>, Vec<&FlatTensor>) =
@@ -65,16 +70,21 @@ impl Launcher<'_> {
             |output: &usize| job.call.operator.signature().is_position_output(*output);
         let (positions, outputs): (Vec<usize>, Vec<usize>) = outputs.partition(is_positions);
         let flat = |output: usize| FlatTensor::new(&job.outputs[output], &job.order);
+        let vector = self.plan.tiling.vector;
         let operands = OperandsLaunch::new(
-            sequence(narrow.into_iter().map(FlatTensor::view)),
-            sequence(wide.into_iter().map(FlatTensor::view)),
-            sequence(job.masks.iter().map(FlatTensor::view)),
-            sequence(outputs.into_iter().map(|output| flat(output).view())),
-            sequence(positions.into_iter().map(|output| flat(output).view())),
+            sequence(narrow.into_iter().map(|input| input.view(vector))),
+            sequence(wide.into_iter().map(|input| input.view(vector))),
+            sequence(job.masks.iter().map(|input| input.view(vector))),
+            sequence(outputs.into_iter().map(|output| flat(output).view(vector))),
+            sequence(positions.into_iter().map(|output| flat(output).view(vector))),
             job.call.exclusive.into(),
-            job.call.sees_state_before().into(),
         );
-        (operands, KernelConfig { op: job.op, tiling: self.plan.tiling, bindings })
+        let is_large = self.lanes.elements() >= job.limits.tuning.specialised_from;
+        let [reverse, exclusive] =
+            [job.call.reverse, job.call.exclusive].map(|option| is_large.then_some(option));
+        let (op, tiling) = (job.op, self.plan.tiling);
+        let chunked = self.lanes.len < self.lanes.row_len;
+        (operands, KernelConfig { op, tiling, bindings, chunked, reverse, exclusive })
     }
 
     /// Of the inputs, the mask, the outputs, the positions and the accumulator.
@@ -92,16 +102,22 @@ impl Launcher<'_> {
         let Lanes { count, len, inner, per_row, row_len, first } = self.lanes;
         let Plan { spans, tiles_per_span, .. } = self.plan;
         let reverse = self.job.call.reverse.into();
+        let stored = if self.stores { len } else { 0 };
         ScanShapeLaunch::new(
             count,
+            count * spans * inner,
             len,
             inner,
-            per_row,
             row_len,
             first,
             spans,
             tiles_per_span,
+            self.plan.states_per_column(),
+            inner,
+            spans,
+            per_row,
             reverse,
+            stored,
         )
     }
 }

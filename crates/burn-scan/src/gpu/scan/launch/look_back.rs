@@ -10,8 +10,6 @@ use crate::gpu::scan::components::TileStateLaunch;
 use crate::gpu::scan::routines::look_back::{clear, look_back, scan_stalled};
 use crate::gpu::tensor::{FlatTensor, buffer};
 
-const FALLBACK_WAVES: usize = 4;
-
 pub(crate) fn run(launcher: &Launcher, span_totals: &CubeTensor) {
     let stalls = reset(launcher, span_totals, FlatTensor::list(span_totals).elements());
     attempt(launcher, span_totals, &stalls);
@@ -46,15 +44,15 @@ pub(crate) fn attempt(launcher: &Launcher, span_totals: &CubeTensor, stalls: &Cu
     unsafe {
         look_back::launch_unchecked(
             launcher.client(),
-            launcher.grid(launcher.plan.cubes + tuning.lag),
-            cube_dim(),
+            launcher.grid(launcher.plan.cubes + launcher.plan.lag),
+            config.tiling.cube_dim(),
             config.tiling.vector,
             config.op.state_size(),
             operands,
             TileStateLaunch::new(buffer(span_totals), buffer(stalls), tuning.max_polls),
             launcher.shape(),
             launcher.plan.cubes,
-            tuning.lag,
+            launcher.plan.lag,
             lowest,
             highest,
             config,
@@ -66,18 +64,17 @@ pub(crate) fn attempt(launcher: &Launcher, span_totals: &CubeTensor, stalls: &Cu
 fn fallback(launcher: &Launcher, span_totals: &CubeTensor, stalls: &CubeTensor) {
     let (operands, config) = launcher.bind(0..1);
     let [lowest, highest] = launcher.range();
-    // The list is usually empty, so a few waves of cubes take turns at it.
-    let cubes = launcher.plan.cubes.min(FALLBACK_WAVES * launcher.job.limits.tuning.enough_cubes);
+    let cubes = launcher.plan.cubes.min(launcher.job.limits.tuning.fallback_cubes);
     // SAFETY: as for `scan_spans`, since the list holds only cubes of the plan.
     unsafe {
         scan_stalled::launch_unchecked(
             launcher.client(),
             launcher.grid(cubes),
-            cube_dim(),
+            config.tiling.cube_dim(),
             config.tiling.vector,
             config.op.state_size(),
             operands,
-            FlatTensor::list(span_totals).view(),
+            FlatTensor::list(span_totals).view(1),
             buffer(stalls),
             launcher.shape(),
             lowest,

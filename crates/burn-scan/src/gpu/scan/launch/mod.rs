@@ -5,6 +5,8 @@ pub(crate) mod launcher;
 pub(crate) mod look_back;
 pub(crate) mod plan;
 pub(crate) mod spans;
+#[cfg(feature = "autotune")]
+pub(crate) mod tune;
 
 use burn_cubecl::tensor::CubeTensor;
 
@@ -22,12 +24,17 @@ pub(crate) fn run(
 ) -> Vec<CubeTensor> {
     let job = Job::new(call, &inputs, specs, limits);
     if !specs[0].sizes().contains(&0) {
-        job.launchers().for_each(|launcher| launch(&launcher));
+        for launcher in job.launchers() {
+            #[cfg(feature = "autotune")]
+            let launcher = tune::fastest(launcher);
+            log::debug!(target: "burn_scan::plan", "{}", launcher.plan);
+            launch(&launcher);
+        }
     }
     job.outputs
 }
 
-fn launch(launcher: &Launcher) {
+pub(crate) fn launch(launcher: &Launcher) {
     match launcher.plan.strategy {
         Strategy::WholeLanes => spans::scan(launcher, None),
         Strategy::ReduceThenScan => {

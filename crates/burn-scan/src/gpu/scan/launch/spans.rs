@@ -6,25 +6,29 @@ use burn_cubecl::tensor::CubeTensor;
 
 use super::launcher::Launcher;
 use crate::gpu::limits::cube_dim;
+use crate::gpu::scan::components::span_totals::ancestor;
 use crate::gpu::scan::routines::scan_spans::scan_spans;
 use crate::gpu::scan::routines::scan_totals::{LEVELS_PER_LAUNCH, NODES_PER_CUBE, scan_levels};
 use crate::gpu::tensor::{FlatTensor, buffer, element, sequence};
 
 pub(crate) fn allocate_totals(launcher: &Launcher) -> CubeTensor {
-    let states = launcher.columns() * launcher.plan.nodes_by_level().sum::<usize>();
-    launcher.scratch(states * launcher.job.op.state_size(), launcher.job.accumulator)
+    launcher.scratch(totals_len(launcher), launcher.job.accumulator)
+}
+
+pub(crate) fn totals_len(launcher: &Launcher) -> usize {
+    let states = launcher.columns() * launcher.plan.states_per_column();
+    states * launcher.job.op.state_size()
 }
 
 /// Writes each span's total.
 pub(crate) fn reduce(launcher: &Launcher, span_totals: &CubeTensor) {
-    launch_spans(launcher, Some(span_totals), 0..0);
+    launch_spans(launcher, Some(span_totals), None);
 }
 
 /// Turns the totals of the spans into the prefixes of every level.
 pub(crate) fn scan_totals(launcher: &Launcher, span_totals: &CubeTensor) {
-    let levels =
-        launcher.plan.nodes_by_level().take(launcher.plan.tiling.levels_above_span).enumerate();
-    for (level, nodes) in levels.step_by(LEVELS_PER_LAUNCH) {
+    for level in (0..launcher.plan.tiling.levels_above_span).step_by(LEVELS_PER_LAUNCH) {
+        let nodes = ancestor(launcher.plan.spans - 1, level) + 1;
         let [lowest, highest] = launcher.range();
         // SAFETY: only nodes that exist are accessed, and `span_totals` has every level that this writes.
         unsafe {
@@ -51,14 +55,18 @@ pub(crate) fn scan_totals(launcher: &Launcher, span_totals: &CubeTensor) {
 pub(crate) fn scan(launcher: &Launcher, span_totals: Option<&CubeTensor>) {
     let (outputs, per_launch) = (launcher.job.outputs.len(), launcher.job.outputs_per_launch);
     for first in (0..outputs).step_by(per_launch) {
-        launch_spans(launcher, span_totals, first..outputs.min(first + per_launch));
+        launch_spans(launcher, span_totals, Some(first..outputs.min(first + per_launch)));
     }
 }
 
 /// Writes the given outputs, or with none the totals of the spans.
-fn launch_spans(launcher: &Launcher, span_totals: Option<&CubeTensor>, outputs: Range<usize>) {
-    let reduces = outputs.is_empty();
-    let (operands, config) = launcher.bind(outputs);
+fn launch_spans(
+    launcher: &Launcher,
+    span_totals: Option<&CubeTensor>,
+    outputs: Option<Range<usize>>,
+) {
+    let reduces = outputs.is_none();
+    let (operands, config) = launcher.bind(outputs.unwrap_or_default());
     let [lowest, highest] = launcher.range();
     // SAFETY: a unit clamps every step into its lane, the lanes lie within the tensors, and the
     // tensors were checked to lie within their buffers. Each team has a state in `span_totals`.
@@ -66,11 +74,11 @@ fn launch_spans(launcher: &Launcher, span_totals: Option<&CubeTensor>, outputs: 
         scan_spans::launch_unchecked(
             launcher.client(),
             launcher.grid(launcher.plan.cubes),
-            cube_dim(),
+            config.tiling.cube_dim(),
             config.tiling.vector,
             config.op.state_size(),
             operands,
-            sequence(span_totals.map(|span_totals| FlatTensor::list(span_totals).view())),
+            sequence(span_totals.map(|span_totals| FlatTensor::list(span_totals).view(1))),
             launcher.shape(),
             lowest,
             highest,

@@ -12,10 +12,10 @@
 use cubecl::prelude::*;
 
 use crate::gpu::scan::components::{
-    ABSENT, KernelConfig, Operands, ScanShape, State, TileScan, TileState, UnitPosition, set_up,
-    snapshot, span_totals,
+    ABSENT, Ancestors, KernelConfig, Operands, ScanShape, TileScan, TileState, UnitPosition,
+    set_up, span_totals,
 };
-use crate::gpu::tensor::FlatView;
+use crate::gpu::view::FlatView;
 
 #[cube(launch_unchecked)]
 pub(crate) fn clear(totals: &mut [u32], stalls: &mut [u32], words: usize) {
@@ -47,50 +47,43 @@ pub(crate) fn look_back<
     #[comptime] config: KernelConfig,
     #[define(I, M, O, P, A)] _types: [ElemType; 5],
 ) {
-    let op = comptime![config.op];
-    let tiling = comptime![config.tiling];
-    let identity = set_up::<A, F>(&lowest, &highest, op);
-    let mut tile_scan = TileScan::<N>::new(identity, config);
-    let mut prefixes = Shared::<[State]>::new_slice(comptime![tiling.prefixes_above_span()]);
-    let late = Shared::<[Atomic<u32>]>::new_slice(1usize);
-    if UNIT_POS == 0 {
-        late[0usize].store(0u32);
-    }
-    sync_cube();
+    let identity = set_up::<A, F>(&lowest, &highest, config.op);
+    let mut tile_scan = TileScan::new(identity, config);
+    let mut ancestors = Ancestors::new(&*tile_state, identity, config);
 
     // Totals this cube's own tiles, and publishes the totals.
     if CUBE_POS < cubes {
-        let unit = UnitPosition::new(shape, CUBE_POS, tiling);
-        let tile = tile_scan.read::<I, M, O, P, A>(&*operands, &unit, unit.span);
-        // The last leaf, so that the first ones are free to await the prefixes meanwhile.
-        if unit.active && unit.leaf == comptime![tiling.leaves - 1] {
-            tile_state.publish(shape, &unit, tile.total, identity, op);
-        }
+        let unit = UnitPosition::new(shape, CUBE_POS, config);
+        let total =
+            tile_scan.run::<I, M, O, P, A, N>(operands, &unit, unit.span, &Sequence::new(), false);
+        ancestors.publish(&*tile_state, shape, &unit, total);
     }
-    // Scans the tiles of the cube `lag` behind. One unit of each team awaits each level's prefix.
+    // Scans the tiles of the cube `lag` behind. Their loads travel together with the first polls.
     if CUBE_POS >= lag && CUBE_POS < cubes + lag {
-        let mut unit = UnitPosition::new(shape, CUBE_POS - lag, tiling);
-        let lowest_prefix = unit.team_in_cube * tiling.levels_above_span;
-        if unit.leaf < tiling.levels_above_span {
-            // The tile's own total shows that it has been read, and so may be overwritten.
-            let (level, own) = (unit.leaf, unit.leaf == 0);
-            let (before, arrived) = tile_state.prefix(shape, &unit, level, own, identity, op);
-            prefixes[lowest_prefix + level] = before;
-            if !arrived {
-                late[0usize].store(1u32);
+        let mut unit = UnitPosition::new(shape, CUBE_POS - lag, config);
+        let polled = ancestors.poll(&*tile_state, shape, &unit);
+        let whole = comptime![config.tiling.parts == 1];
+        let mut total = identity;
+        let mut lists = false;
+        #[unroll(whole)]
+        for number in 0..config.tiling.parts {
+            let first_step = tile_scan.first_step(unit.span, number);
+            let leaf = tile_scan.load::<I, M, O, P, A, N>(&*operands, &unit, first_step);
+            if number == 0 {
+                ancestors.receive(&*tile_state, shape, &unit, &polled);
             }
+            let part = tile_scan.scan(&unit, leaf, total);
+            if number == 0 {
+                ancestors.sum_levels(&unit);
+                let stalled = ancestors.stalled();
+                unit.end = select(stalled, 0usize, unit.end);
+                lists = stalled && UNIT_POS == 0;
+            }
+            let above = ancestors.prefixes(&unit);
+            tile_scan.write::<I, M, O, P, A, N>(operands, &unit, first_step, &part, &above);
+            total = part.total;
         }
-        // The barriers in this also deliver the prefixes.
-        let tile = tile_scan.read::<I, M, O, P, A>(&*operands, &unit, unit.span);
-        let mut above = Sequence::<State>::new();
-        #[unroll]
-        for level in 0..tiling.levels_above_span {
-            above.push(snapshot(prefixes[lowest_prefix + level]));
-        }
-        let stalled = late[0usize].load() > 0;
-        unit.active = unit.active && !stalled;
-        tile_scan.write::<I, M, O, P, A>(operands, &unit, &tile, &above);
-        if stalled && UNIT_POS == 0 {
+        if lists {
             tile_state.list_stall(CUBE_POS - lag);
         }
     }
@@ -118,7 +111,7 @@ pub(crate) fn scan_stalled<
 ) {
     let tiling = comptime![config.tiling];
     let identity = set_up::<A, F>(&lowest, &highest, config.op);
-    let mut tile_scan = TileScan::<N>::new(identity, config);
+    let mut tile_scan = TileScan::new(identity, config);
     // WGSL allows barriers only in a loop that it can prove uniform.
     let mut count = Shared::<[u32]>::new_slice(1usize);
     if UNIT_POS == 0 {
@@ -126,10 +119,9 @@ pub(crate) fn scan_stalled<
     }
     let listed = workgroup_uniform_load(&count[0usize]) as usize;
     for entry in range_stepped(CUBE_POS, listed, CUBE_COUNT) {
-        let unit = UnitPosition::new(shape, stalls[entry + 1] as usize, tiling);
+        let unit = UnitPosition::new(shape, stalls[entry + 1] as usize, config);
         let above =
             span_totals::prefixes::<A, F>(span_totals, shape, &unit, tiling.levels_above_span);
-        let tile = tile_scan.read::<I, M, O, P, A>(&*operands, &unit, unit.span);
-        tile_scan.write::<I, M, O, P, A>(operands, &unit, &tile, &above);
+        tile_scan.run::<I, M, O, P, A, N>(operands, &unit, unit.span, &above, true);
     }
 }

@@ -6,7 +6,7 @@ use crate::gpu::scan::components::{
     KernelConfig, Operands, ScanShape, State, TileScan, UnitPosition, append, carry, set_up,
     snapshot, span_totals,
 };
-use crate::gpu::tensor::FlatView;
+use crate::gpu::view::FlatView;
 
 /// Writes the outputs, or with `reduces` only each span's total.
 #[cube(launch_unchecked)]
@@ -31,8 +31,8 @@ pub(crate) fn scan_spans<
     let op = comptime![config.op];
     let tiling = comptime![config.tiling];
     let identity = set_up::<A, F>(&lowest, &highest, op);
-    let unit = UnitPosition::new(shape, CUBE_POS, tiling);
-    let mut tile_scan = TileScan::<N>::new(identity, config);
+    let unit = UnitPosition::new(shape, CUBE_POS, config);
+    let mut tile_scan = TileScan::new(identity, config);
 
     let levels_in_span = comptime![tiling.levels_in_span.max(1)];
     let mut within_span = Array::<State>::new(levels_in_span);
@@ -54,24 +54,22 @@ pub(crate) fn scan_spans<
     // Scans each tile under the running prefixes, and then adds its total to them.
     for turn in 0..shape.tiles_per_span {
         let number = unit.span * shape.tiles_per_span + turn;
-        let tile = tile_scan.read::<I, M, O, P, A>(&*operands, &unit, number);
-        if !reduces {
-            let mut above = Sequence::<State>::new();
-            #[unroll]
-            for level in 0..tiling.levels_in_span {
-                above.push(snapshot(within_span[level]));
-            }
-            append(&mut above, &above_span);
-            tile_scan.write::<I, M, O, P, A>(operands, &unit, &tile, &above);
+        let mut above = Sequence::<State>::new();
+        #[unroll]
+        for level in 0..tiling.levels_in_span {
+            above.push(snapshot(within_span[level]));
         }
-        carry(&mut within_span, tile.total, turn, identity, levels_in_span, op);
+        append(&mut above, &above_span);
+        let total =
+            tile_scan.run::<I, M, O, P, A, N>(operands, &unit, number, &above, comptime![!reduces]);
+        carry(&mut within_span, total, turn, identity, levels_in_span, op);
     }
     if reduces {
         let writes = unit.active && unit.leaf == 0;
         if writes {
-            span_totals
-                .index_mut(0usize)
-                .set(unit.team, Vector::cast_from(within_span[comptime![levels_in_span - 1]]));
+            let total = within_span[comptime![levels_in_span - 1]];
+            let at = span_totals::slot(shape, unit.lane, unit.column, 0usize, unit.span);
+            span_totals.index_mut(0usize).data[at] = Vector::cast_from(total);
         }
     }
 }

@@ -54,7 +54,7 @@ pub(crate) fn scan_levels<A: Numeric, F: Size>(
         }
     }
     // The cube scans the parents' totals, and the first unit under each node stores its state.
-    let mut cube_scan = CubeScan::new(UNITS);
+    let mut cube_scan = CubeScan::new(UNITS, 1usize);
     let mut prefixes = Sequence::<State>::new();
     let total = cube_scan.scan(unit, running, identity, &mut prefixes, op);
     prefixes.push(total);

@@ -1,0 +1,30 @@
+//! Chooses the radix sort's digit by timing it. A trial sorts the call's own indices, in the
+//! memory that the call is about to take.
+
+use super::{Job, radix_sort};
+use crate::gpu::tune::{Candidate, Tuner};
+use crate::gpu::tuning::Tuning;
+
+/// A shorter digit writes longer runs, in more passes.
+pub(crate) const CANDIDATES: [Candidate; 3] = [
+    ("inferred", |tuning| tuning),
+    ("7 bits", |tuning| Tuning { digit_bits: 7, ..tuning }),
+    ("6 bits", |tuning| Tuning { digit_bits: 6, ..tuning }),
+];
+
+static TUNER: Tuner = Tuner::new(module_path!(), &CANDIDATES);
+
+pub(super) fn fastest_digit(job: &Job) -> u32 {
+    let (tuning, count) = (job.limits.tuning, job.indices.elements());
+    // A key of one digit needs no second list, which a shorter digit would.
+    if count < tuning.tuned_from || job.rows.ilog2() < tuning.digit_bits {
+        return tuning.digit_bits;
+    }
+    let bits = |place: usize| CANDIDATES[place].1(tuning).digit_bits;
+    let trial = |place: usize| {
+        radix_sort::sort(job, bits(place));
+        true
+    };
+    let class = format!("{:?}", [count, job.rows + 1].map(usize::next_power_of_two));
+    bits(TUNER.fastest(job.indices.tensor, &class, &trial))
+}

@@ -1,0 +1,27 @@
+//! Each way of sorting, at sizes that would not take it by default.
+
+use burn_core::tensor::DType;
+
+use super::{are_equal, on_cpu, real_limits, run};
+use crate::call::IndexAction;
+use crate::call::fixtures::Fixture;
+use crate::gpu::limits::Limits;
+use crate::gpu::tuning::Tuning;
+
+#[test]
+fn every_sort_gives_the_cpus_sums() {
+    let by_rank = Tuning { few_indices: usize::MAX, ..Tuning::LARGE_GPU };
+    let by_digit = Tuning { few_indices: 0, ..Tuning::LARGE_GPU };
+    let with_scanned_counts = Tuning { few_sort_tiles: 0, ..by_digit };
+    // Blocks of two levels in a row of few, and keys of three digits.
+    for (rows, items) in [(3, 9001), (70_000, 4097), (300, 2)] {
+        for action in [IndexAction::Add, IndexAction::AddToZeros { len: rows }] {
+            let fixture = Fixture::index(action, [1, rows, 4], items, DType::F32);
+            let expected = on_cpu(&fixture);
+            for tuning in [by_rank, by_digit, with_scanned_counts] {
+                let got = run(&fixture, Limits { tuning, ..real_limits() });
+                assert!(are_equal(&got, &expected), "{action:?}, {items} into {rows}, {tuning:?}");
+            }
+        }
+    }
+}
