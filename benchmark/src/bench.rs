@@ -49,7 +49,7 @@ impl Bench {
         let mut rows = 1;
         loop {
             let x = self.random([rows, 4096, 1]);
-            let ms = self.forward("Burn", &x, &|x| x.cumsum(1)).time(&self.device, GPU_BATCH)?;
+            let ms = self.time(&self.forward("Burn", &x, &|x| x.cumsum(1)))?;
             if ms > 20. || rows >= 4096 {
                 return Ok((rows << 24) as f64 * 1e3 / ms);
             }
@@ -144,6 +144,10 @@ impl Bench {
         Ok((side.into(), bytes as f64 / 1024.))
     }
 
+    pub fn time(&self, side: &Side) -> Result<f64> {
+        side.time(&self.device, if self.is_gpu() { GPU_BATCH } else { 1 })
+    }
+
     pub fn compare(
         &self,
         workload: String,
@@ -155,7 +159,7 @@ impl Bench {
         for _ in 0..ROUNDS {
             for (side, (_, times)) in sides.iter().zip(&mut samples) {
                 if times.iter().all(|&ms| ms <= SLOW_MS) {
-                    times.push(side.time(&self.device, if self.is_gpu() { GPU_BATCH } else { 1 })?);
+                    times.push(self.time(side)?);
                 }
             }
             if let Some((peers, request)) = self.peers.as_ref().zip(request) {

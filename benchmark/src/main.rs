@@ -3,6 +3,8 @@
 mod bench;
 mod memory;
 mod peers;
+#[cfg(feature = "wgpu")]
+mod report;
 mod sections;
 mod side;
 mod table;
@@ -20,6 +22,9 @@ use sections::Section;
 /// Times burn-scan beside Burn's own operators, a copy and other frameworks.
 #[derive(Parser)]
 struct Arguments {
+    /// Print a short report on this machine's GPU. Needs `--features wgpu`
+    #[arg(long, exclusive = true)]
+    report: bool,
     #[arg(long, value_delimiter = ',', default_value = "flex,ndarray")]
     device: Vec<Backend>,
     /// [default: all of them]
@@ -38,6 +43,12 @@ struct Arguments {
 
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
+    if arguments.report {
+        #[cfg(feature = "wgpu")]
+        return report::run();
+        #[cfg(not(feature = "wgpu"))]
+        anyhow::bail!("this build has no wgpu: give cargo `--features wgpu`");
+    }
     let create = |path: &PathBuf| {
         std::fs::File::create(path).with_context(|| format!("cannot write {path:?}"))
     };

@@ -43,7 +43,7 @@ impl Row {
     }
 }
 
-fn digits(value: f64, significant: i32) -> String {
+pub fn digits(value: f64, significant: i32) -> String {
     let decimals = (significant - 1).saturating_sub(value.log10().floor() as i32).clamp(0, 5);
     format!("{value:.0$}", decimals as usize)
 }

@@ -1,0 +1,38 @@
+//! The plan of a call, as the crate logs it.
+
+use std::sync::Mutex;
+
+use anyhow::Result;
+use burn::tensor::Device;
+use log::{LevelFilter, Log, Metadata, Record};
+
+static PLANS: Plans = Plans(Mutex::new(Vec::new()));
+
+struct Plans(Mutex<Vec<String>>);
+
+impl Log for Plans {
+    fn enabled(&self, metadata: &Metadata) -> bool {
+        metadata.target() == "burn_scan::plan"
+    }
+
+    fn log(&self, record: &Record) {
+        if self.enabled(record.metadata()) {
+            self.0.lock().expect("no logger panics").push(record.args().to_string());
+        }
+    }
+
+    fn flush(&self) {}
+}
+
+pub fn listen() {
+    log::set_logger(&PLANS).expect("the only logger");
+}
+
+/// The first plan that `call` logs. Any others are those of its parts.
+pub fn of<T>(device: &Device, call: impl FnOnce() -> T) -> Result<String> {
+    log::set_max_level(LevelFilter::Debug);
+    let _result = call();
+    device.sync()?;
+    log::set_max_level(LevelFilter::Off);
+    Ok(PLANS.0.lock().expect("no logger panics").drain(..).next().unwrap_or_default())
+}
