@@ -39,7 +39,7 @@ impl Limits {
     pub fn of(client: &Client) -> Self {
         let properties = client.properties();
         let hardware = &properties.hardware;
-        Self {
+        let limits = Self {
             shared_bytes: hardware.max_shared_memory_size,
             units: hardware.max_units_per_cube.min(hardware.max_cube_dim.0) as usize,
             // CubeCL holds one back for Metal, which has far more than any kernel here takes.
@@ -47,10 +47,11 @@ impl Limits {
             cubes_per_axis: hardware.max_cube_count.0.min(hardware.max_cube_count.1) as usize,
             buffer_bytes: properties.memory.max_page_size,
             ..Self::MINIMUM
-        }
+        };
+        // A software driver would take minutes over the trials of one large call.
+        if properties.identity.physical.is_some() { limits } else { limits.untuned() }
     }
 
-    /// For a call within another, which may itself be a trial.
     pub(super) fn untuned(self) -> Self {
         Self { tuning: Tuning { tuned_from: usize::MAX, ..self.tuning }, ..self }
     }

@@ -81,6 +81,7 @@ fn sort_by_digit(job: &Job, from: Option<&Sorted>, to: &Sorted, digit: impl Fn()
 
 fn running_counts(counts: CubeTensor, spec: Spec, limits: Limits) -> CubeTensor {
     let call = ScanCall::new(OperatorId::Sum, Dims::only(1), DType::U32);
+    // This may itself be part of a trial.
     scan::run(&call, vec![counts], &[spec], limits.untuned()).swap_remove(0)
 }
 
