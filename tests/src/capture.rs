@@ -52,13 +52,17 @@ on_every_backend! {
             let list = random.integers([200], 0..3).on::<Int>(device, DType::I32);
             let each = random.integers([200, 2], 0..3).on::<Int>(device, DType::I32);
             let one = ints::<1>([2], device);
-            let calls: [&dyn Fn(Tensor<2>) -> Tensor<2>; 6] = [
+            let calls: [&dyn Fn(Tensor<2>) -> Tensor<2>; 10] = [
                 &|x| select::<2, 1, _>(x, 0, 1).unsqueeze(),
                 &|x| select::<2, 1, _>(x, 0, one.clone()).unsqueeze(),
                 &|x| index_select(x, 0, list.clone()),
                 &|x| gather(x, 0, each.clone()),
                 &|x| index_add(x, 0, list.clone(), added.clone()),
                 &|x| scatter_add(x, 0, each.clone(), added.clone()),
+                &|x| take::<2, 2, 3, _>(x, 0, each.clone()).flatten(0, 1),
+                &|x| index_reduce(x, 0, list.clone(), added.clone(), Reduce::Mean),
+                &|x| index_reduce(x, 0, list.clone(), added.clone(), Reduce::Max),
+                &|x| x.clone() * searchsorted(x.clone(), x, Side::Left).float(),
             ];
             for (number, call) in calls.iter().enumerate() {
                 assert_replays(x.clone(), call, &number);

@@ -35,6 +35,15 @@ pub fn for_each_indexing(test: impl Fn(Function<3>, &[Host<3>])) {
     );
     test(&|x| index_add(x[0].clone(), 1, list(&x[0]), x[1].clone()), &inputs);
     test(&|x| scatter_add(x[0].clone(), 1, each(&x[0]), x[1].clone()), &inputs);
+    test(
+        &|x| take::<3, 2, 4, _>(x[0].clone(), 1, list(&x[0]).unsqueeze_dim(1)).flatten(1, 2),
+        &inputs[..1],
+    );
+    for (reduce, include_self) in reference::reductions() {
+        let reduction = reduce.include_self(include_self);
+        test(&|x| index_reduce(x[0].clone(), 1, list(&x[0]), x[1].clone(), reduction), &inputs);
+        test(&|x| scatter_reduce(x[0].clone(), 1, each(&x[0]), x[1].clone(), reduction), &inputs);
+    }
 }
 
 fn scan_of<const D: usize>(op: Op, options: &Options<D>) -> impl Fn(&[Tensor<D>]) -> Tensor<D> {

@@ -41,7 +41,7 @@ fn uniform(shape: [usize; 3], rows: usize) -> Host<3> {
 
 on_every_backend! {
     fn slices_of_every_shape(device) {
-        for (shape, items) in [([1, 9, 1], 1), ([3, 9, 1], 20), ([1, 50, 12], 63), ([2, 7, 5], 65), ([1, 3000, 300], 40)] {
+        for (shape, items) in [([1, 9, 1], 1), ([2, 5, 4], 16), ([3, 9, 1], 17), ([1, 50, 12], 63), ([2, 7, 5], 65), ([1, 3000, 300], 40)] {
             assert_indexing(shape, &uniform([1, items, 1], shape[1]), device);
         }
     }
@@ -86,6 +86,19 @@ on_every_backend! {
             assert_values(index_select(x.clone(), 0, indices.clone()), &[3., 1., 3.]);
             assert_values(index_add(x.clone(), 0, indices, x), &[3., 2., 7.]);
         }
+    }
+
+    fn take_has_the_dims_of_its_indices(device) {
+        let mut random = Random::new(22);
+        let (x, indices) = (random.signed([2, 5, 3]).floats(device), random.integers([4, 2], 0..5).on::<Int>(device, DType::I32));
+        let taken: Tensor<4> = take(x.clone(), -2, indices.clone());
+        assert_eq!(taken.dims(), [2, 4, 2, 3]);
+        assert_values(taken, &values(x.clone().take::<2, 4>(1, indices)));
+        let flags: Tensor<2, Bool> = take(ints::<1>([0, 1], device).greater_elem(0), 0, ints::<2>([[1, 0], [-1, -1]], device));
+        assert_values(flags.int(), &[1., 0., 1., 1.]);
+        assert_values::<2, _>(take(ints::<1>([4, 5], device), 0, ints::<2>([[1], [0]], device)), &[5., 4.]);
+        let none: Tensor<4> = take(x, 0, Tensor::<2, Int>::zeros([3, 0], device));
+        assert_eq!(none.dims(), [3, 0, 5, 3]);
     }
 
     fn halves_add_in_f32(device) {

@@ -36,6 +36,12 @@ fn burn_indexing() {
     assert_values(index_add(x(), 1, list(), x()), &values(x().select_assign(1, list(), x(), add)));
     assert_values(gather(x(), 1, each()), &values(x().gather(1, each())));
     assert_values(scatter_add(x(), 1, each(), x()), &values(x().scatter(1, each(), x(), add)));
+    assert_values::<3, _>(take(x(), 1, each()), &values(x().take::<2, 3>(1, each())));
+    let (rows, max) = (ints::<1>([1, 0], &flex()), burn::tensor::IndexingUpdateOp::Max);
+    assert_values(
+        index_reduce(x(), 0, rows.clone(), x(), Reduce::Max),
+        &values(x().select_assign(0, rows, x(), max)),
+    );
 }
 
 #[test]
@@ -48,13 +54,18 @@ fn pytorch() {
     assert_close(&values(logcumsumexp(x(), 0)), &values(x().exp().cumsum(0).log()), 1e-6, &"");
     assert_values::<1, _>(select(x(), 1, -1), &[3., 6.]);
     assert_values(index_add(x(), 1, list(), x() * 2.), &[5., 2., 11., 14., 5., 26.]);
+    let mean = Reduce::Mean.include_self(false);
+    assert_values(index_reduce(x(), 1, list(), x(), mean), &[2., 2., 2., 5., 5., 5.]);
+    assert_values(scatter_reduce(x(), 1, each(), x(), Reduce::Max), &[2., 2., 3., 6., 5., 6.]);
+    assert_values(index_reduce(x(), 1, list(), x(), Reduce::Last), &[2., 2., 3., 5., 5., 6.]);
+    assert_values(searchsorted(x(), floats([[2.], [2.]], &flex()), Side::Right), &[2., 0.]);
 }
 
 #[test]
 fn numpy() {
     assert_values::<1, _>(cumsum(x(), Scan::all()).flatten(0, -1), &[1., 3., 6., 10., 15., 21.]);
     assert_values(cummax(-x(), 1), &[-1., -1., -1., -4., -4., -4.]);
-    assert_values(index_select(x(), 1, list()), &[3., 1., 3., 6., 4., 6.]);
+    assert_values::<2, _>(take(x(), 1, list()), &[3., 1., 3., 6., 4., 6.]);
     assert_values(gather(x(), 1, each()), &[3., 1., 3., 5., 5., 4.]);
 }
 
@@ -65,6 +76,11 @@ fn jax() {
     assert_values(
         index_add(Tensor::zeros([3, 2], &flex()), 0, list(), x().transpose()),
         &[2., 5., 0., 0., 4., 10.],
+    );
+    let lowest = Tensor::full([3, 2], -INF, &flex());
+    assert_values(
+        index_reduce(lowest, 0, list(), x().transpose(), Reduce::Max),
+        &[2., 5., -INF, -INF, 3., 6.],
     );
 }
 

@@ -179,6 +179,21 @@ impl<'a, const D: usize> Setting<'a, D> {
         assert_close(&values(scatter_add(x, dim, by_element, added)), &expected.values, 1e-5, &"");
     }
 
+    fn reductions_and_searches_equal_their_loops(mut self) {
+        let (x, added) = (self.view(-1., 1.), self.view(-1., 1.));
+        let (dim, [_, each]) = self.indices();
+        let ways = Vec::from_iter(reference::reductions());
+        let way = ways[self.case.seed as usize % ways.len()];
+        let [table, host] = [&x, &added].map(|tensor| Host::of(tensor.clone()));
+        let [expected, ..] = reference::reduce_at(&table, dim, &each, &host, way);
+        let sorted = cummax(x.clone(), D - 1);
+        let positions = searchsorted(sorted.clone(), added.clone(), Side::Left);
+        assert_values(positions, &reference::count_below(&Host::of(sorted), &host, Side::Left));
+        let indices = each.on(self.device, DType::I32);
+        let reduced = scatter_reduce(x, dim, indices, added, way.0.include_self(way.1));
+        assert_close(&values(reduced), &expected.values, 1e-5, &way);
+    }
+
     fn backward_is_the_adjoint(mut self) {
         let (x, options) = (self.view(-1., 1.), self.options.clone());
         let (dim, [list, each]) = self.indices();
@@ -287,6 +302,7 @@ properties!(
     sums_equal_the_tree,
     scans_equal_their_loops,
     indexing_equals_its_loops,
+    reductions_and_searches_equal_their_loops,
     backward_is_the_adjoint,
     a_row_ignores_the_rest_of_its_batch,
     sums_of_non_negatives_never_fall,

@@ -34,6 +34,10 @@ on_every_backend! {
         assert_refused(&["`initial`", "[5, 1]", "[2, 3]"], || recurrence(&x, Some(&Tensor::ones([5, 1], device))));
         assert_refused(&["index_add", "`values`", "[2, 4]", "[2, 1]"], || index_add(x.clone(), 1, ints([0], device), other.clone()));
         assert_refused(&["gather", "`indices`", "[1, 1]", "[2, 3]"], || gather(x.clone(), 1, ints([[0]], device)));
+        assert_refused(&["index_reduce", "`values`", "[2, 4]", "[2, 1]"], || index_reduce(x.clone(), 1, ints([0], device), other.clone(), Reduce::Max));
+        assert_refused(&["scatter_reduce", "`indices`", "[1, 1]", "[2, 3]"], || scatter_reduce(x.clone(), 1, ints([[0]], device), other.clone(), Reduce::Mean));
+        assert_refused(&["take", "give rank 3, not 2"], || take::<2, 2, 2, _>(x.clone(), 0, ints([[0]], device)));
+        assert_refused(&["searchsorted", "`sorted`", "[2, 3]", "[1, 4]"], || searchsorted(x.clone(), Tensor::ones([1, 4], device), Side::Left));
         assert_refused(&["scatter_add", "`values`", "[2, 1]"], || scatter_add(x.clone(), 1, ints([[0], [0]], device), other));
         assert_refused(&["1 element, not 2", "`index_select`"], || select::<2, 1, _>(x.clone(), 0, ints::<1>([0, 1], device)));
         assert_refused(&["`index_select`"], || select::<2, 2, _>(x.clone(), 0, ints::<1>([0, 1], device)));
@@ -42,6 +46,10 @@ on_every_backend! {
 
     fn mismatched_dtypes(device) {
         let unsigned = ints::<1>([1], device).cast(DType::U32);
+        assert_refused(&["`values`", "U32", "I32"], || searchsorted(ints([1], device), unsigned.clone(), Side::Left));
+        assert_refused(&["`values`", "U32", "I32"], || index_reduce(ints([1], device), 0, ints([0], device), unsigned.clone(), Reduce::Last));
+        let flags = ints::<1>([1], device).greater_elem(0);
+        assert_refused(&["Bool tensors have no Mean"], || index_reduce(flags.clone(), 0, ints([0], device), flags, Reduce::Mean));
         assert_refused(&["`values`", "U32", "I32"], || index_add(ints([1], device), 0, ints([0], device), unsigned));
     }
 
@@ -95,6 +103,10 @@ fn tensors_on_different_devices() {
     for (here, there) in [(flex(), ndarray()), (flex(), wgpu()), (wgpu(), flex())] {
         let words = ["different devices", "Flex"];
         assert_refused(&words, || index_select(matrix(&here), 0, ints([0], &there)));
+        assert_refused(&words, || searchsorted(matrix(&here), matrix(&there), Side::Left));
+        assert_refused(&words, || {
+            index_reduce(matrix(&here), 0, ints([0, 1], &here), matrix(&there), Reduce::Max)
+        });
         assert_refused(&words, || linear_recurrence(matrix(&there), matrix(&here), None, 0));
         assert_refused(&words, || {
             cumsum(matrix(&here), Scan::along(1).offsets(ints([0, 3], &there)))
@@ -119,7 +131,12 @@ fn a_panic_points_at_the_callers_line() {
     assert_refused(&["dim 7"], || cummax_with_indices(x.clone(), 7));
     assert_refused(&["dim 7"], || linear_recurrence(x.clone(), x.clone(), None, 7));
     assert_refused(&["index 7"], || select::<2, 1, _>(x.clone(), 0, 7));
+    assert_refused(&["dim 7"], || take::<2, 1, 2, _>(x.clone(), 7, ints([0], &flex())));
+    assert_refused(&["dim 7"], || {
+        index_reduce(x.clone(), 7, ints([0], &flex()), x.clone(), Reduce::Max)
+    });
+    assert_refused(&["`sorted`"], || searchsorted(x.clone(), x.clone().transpose(), Side::Left));
     assert_refused(&["index 7"], || index_select(x, 0, ints([7], &flex())));
     let files = files.lock().expect("not poisoned").clone();
-    assert_eq!(files, [file!(); 5]);
+    assert_eq!(files, [file!(); 8]);
 }

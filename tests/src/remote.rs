@@ -78,6 +78,10 @@ fn assert_every_operator(remote: &Device, local: &Device) {
     let x = ints::<2>([[1, 2], [3, 4]], remote);
     assert_values(cumsum(x.clone(), Scan::all().chunks(3).dtype(DType::U32)), &[1., 3., 6., 4.]);
     assert_values(select::<2, 1, _>(x.greater_elem(3), 0, 1).int(), &[0., 1.]);
+    assert_values(
+        searchsorted(ints::<1>([1, 3, 3], remote), ints([3], remote), Side::Right),
+        &[3.],
+    );
     assert!(check_indices(&ints::<1>([2], remote), 2).is_err());
 }
 

@@ -19,8 +19,9 @@
 //! | Kind | Functions |
 //! |---|---|
 //! | Scans, with the options of [`Scan`] | [`cumsum`], [`cumprod`], [`cummax`], [`cummin`], [`cummax_with_indices`], [`cummin_with_indices`], [`logcumsumexp`], [`linear_recurrence`] |
-//! | Reading at indices | [`select`], [`index_select`], [`gather`] |
-//! | Adding at indices | [`index_add`], [`scatter_add`] |
+//! | Reading at indices | [`select`], [`index_select`], [`take`], [`gather`] |
+//! | Adding and reducing at indices | [`index_add`], [`scatter_add`], [`index_reduce`], [`scatter_reduce`] |
+//! | Searching | [`searchsorted`] |
 //!
 //! # Features
 //!
@@ -33,17 +34,17 @@
 //!
 //! # The same bits
 //!
-//! A float [`cumsum`], [`index_add`], [`scatter_add`] and the gradients of the selections add in a
+//! A float [`cumsum`], adding and reducing at indices, and the gradients of the selections work in a
 //! fixed order, so their bits do not depend on the backend, the threads, the layout or the batch.
 //! That is tested on two software GPU drivers, one of which reorders additions where it can, and on
-//! no real GPU. It leaves out subnormal numbers, the sign of a zero and a NaN's payload. Other
-//! scans, and any with offsets or restarts, repeat on one backend.
+//! no real GPU. It leaves out subnormal numbers, the sign of a zero, a NaN's payload and a mean's
+//! division. Other scans, and any with offsets or restarts, repeat on one backend.
 //!
 //! # Indices
 //!
 //! A negative index counts from the end. One that is out of range never yields a plausible number.
 //! A host integer, or a tensor on a CPU backend, panics with the index and the length. A GPU cannot
-//! report it without a wait, so there it adds nothing, and reads NaN, the least value of a signed
+//! report it without a wait, so there it writes nothing, and reads NaN, the least value of a signed
 //! type, the greatest of an unsigned one, or `false`. [`check_indices`] gives the error anywhere.
 //!
 //! # Panics
@@ -73,11 +74,13 @@ mod ops;
 
 #[cfg(feature = "remote")]
 pub use backends::register_scan_ops;
-pub use call::IndexError;
+pub use call::{IndexError, Reduce, Reduction};
 pub use ops::index::{
-    SelectIndex, check_indices, gather, index_add, index_select, scatter_add, select,
+    SelectIndex, check_indices, gather, index_add, index_reduce, index_select, scatter_add,
+    scatter_reduce, select, take,
 };
 pub use ops::scan::{
     Scan, cummax, cummax_with_indices, cummin, cummin_with_indices, cumprod, cumsum,
     linear_recurrence, logcumsumexp,
 };
+pub use ops::search::{Side, searchsorted};

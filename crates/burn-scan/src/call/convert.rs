@@ -1,14 +1,32 @@
 //! Changes of type and shape around a call, made with Burn's own operations.
 
-use burn_core::backend::ops::FloatTensorOps;
+use burn_core::backend::ops::{BoolTensorOps, FloatTensorOps, IntTensorOps};
 use burn_core::backend::{Dispatch, DispatchTensor, TensorMetadata};
-use burn_core::tensor::DType;
+use burn_core::tensor::{DType, Device, DeviceSettings, Shape};
 
 use super::Spec;
 use crate::algebra::dtype::{accumulator, readable_dtypes};
 
+pub(crate) fn settings(tensor: &DispatchTensor) -> DeviceSettings {
+    Device::new(tensor.device()).settings()
+}
+
+/// The type of positions along a lane: the device's default, if that is wider than I32.
+pub(crate) fn position_dtype(tensor: &DispatchTensor) -> DType {
+    if settings(tensor).int_dtype == DType::I64.into() { DType::I64 } else { DType::I32 }
+}
+
+/// `Tensor::reshape` would read a size of 0 as "keep this dim".
+pub(crate) fn reshape(tensor: DispatchTensor, shape: Shape) -> DispatchTensor {
+    match tensor.dtype() {
+        DType::Bool(_) => Dispatch::bool_reshape(tensor, shape),
+        dtype if dtype.is_float() => Dispatch::float_reshape(tensor, shape),
+        _ => Dispatch::int_reshape(tensor, shape),
+    }
+}
+
 /// Converts a float tensor, unless it has the type already.
-fn cast(tensor: DispatchTensor, dtype: DType) -> DispatchTensor {
+pub(super) fn cast(tensor: DispatchTensor, dtype: DType) -> DispatchTensor {
     if tensor.dtype() == dtype {
         return tensor;
     }

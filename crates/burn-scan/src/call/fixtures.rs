@@ -4,7 +4,7 @@ use burn_core::tensor::{BoolStore, DType, TensorData};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use crate::algebra::OperatorId;
-use crate::call::{Call, Dims, IndexAction, IndexCall, ScanCall, Spec};
+use crate::call::{Call, Dims, IndexAction, IndexCall, Reduce, ReduceCall, ScanCall, Spec};
 
 pub(crate) struct Fixture {
     pub call: Call,
@@ -19,7 +19,8 @@ fn noise(shape: &[usize], seed: u64) -> impl Iterator<Item = f32> {
 }
 
 fn values(shape: &[usize], seed: u64, dtype: DType) -> TensorData {
-    let values: Vec<f32> = noise(shape, seed).map(|value| 2. * value - 1.).collect();
+    let scale = if dtype.is_float() { 1. } else { 50. };
+    let values: Vec<f32> = noise(shape, seed).map(|value| scale * (2. * value - 1.)).collect();
     TensorData::new(values, shape.to_vec()).convert_dtype(dtype)
 }
 
@@ -87,9 +88,26 @@ impl Fixture {
             IndexAction::Read => vec![table],
             IndexAction::Add => vec![table, added],
             IndexAction::AddToZeros { .. } => vec![added],
+            IndexAction::ReadWon => {
+                let winners = noise(&shape, 2).map(|value| (value * items as f32) as i32);
+                vec![table, TensorData::new(winners.collect(), shape)]
+            }
         };
         inputs.push(TensorData::new(indices, [items]));
         Self { call: Call::Index(IndexCall { action, dim: 1 }), inputs }
+    }
+
+    /// Every reduction of such indices, with its winners, and in turn with and without the table.
+    pub fn reductions(shape: [usize; 3], items: usize, dtype: DType) -> impl Iterator<Item = Self> {
+        use Reduce::*;
+        [Mean, Sum, Max, Min, Last].into_iter().zip([true, false].into_iter().cycle()).map(
+            move |(reduce, include_self)| {
+                let reduction = reduce.include_self(include_self);
+                let call =
+                    Call::Reduce(ReduceCall { reduction, dim: 1, winners: reduce.selects() });
+                Self { call, ..Self::index(IndexAction::Add, shape, items, dtype) }
+            },
+        )
     }
 
     pub fn outputs(&self) -> Vec<Spec> {

@@ -36,6 +36,11 @@ impl DimOrder {
         }
     }
 
+    /// Row-major, along the last dim.
+    pub fn rows(shape: &[usize]) -> Self {
+        Self::new(shape, &vec![0; shape.len()], Dims::only(shape.len() - 1))
+    }
+
     /// The strides of a tensor of `shape` that is dense in this order.
     pub fn dense_strides(&self, shape: &[usize]) -> Vec<usize> {
         let mut strides = vec![0; shape.len()];

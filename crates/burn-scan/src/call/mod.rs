@@ -11,6 +11,7 @@ mod families;
 pub(crate) mod fixtures;
 mod index_error;
 pub(crate) mod layout;
+mod reduction;
 pub(crate) mod refusal;
 mod spec;
 mod wire;
@@ -18,10 +19,11 @@ mod wire;
 use burn_core::tensor::DType;
 
 pub(crate) use backward::{BackwardContext, Gradients, Saves};
-pub(crate) use convert::make_readable;
+pub(crate) use convert::{make_readable, position_dtype, reshape, settings};
 pub(crate) use dims::{Dims, resolve_dim};
 pub(crate) use families::*;
 pub use index_error::IndexError;
+pub use reduction::{Reduce, Reduction};
 pub(crate) use spec::Spec;
 
 use refusal::{Result, require};

@@ -42,7 +42,9 @@ pub(super) fn flag(word: u64) -> Option<bool> {
 /// The remote tests replay the first release's calls. These are the numbers that those leave out.
 #[test]
 fn released_numbers_never_change() {
-    use super::{Call, Dims, OffsetsCall, ScanCall};
+    use super::{
+        Call, Dims, IndexAction, IndexCall, OffsetsCall, Reduce, ReduceCall, ScanCall, SearchCall,
+    };
     use crate::algebra::OperatorId;
 
     let scan = |operator: OperatorId, dtype: DType| {
@@ -52,11 +54,21 @@ fn released_numbers_never_change() {
         })
     };
     let mask = |store: BoolStore| Call::Offsets(OffsetsCall { len: 9, dtype: DType::Bool(store) });
-    let pinned: [(Call, &[u64]); 4] = [
+    let reduce = |reduce: Reduce, include_self: bool, winners: bool| {
+        Call::Reduce(ReduceCall { reduction: reduce.include_self(include_self), dim: 9, winners })
+    };
+    let pinned: [(Call, &[u64]); 11] = [
         (scan(OperatorId::LogSumExpParts, DType::Flex32), &[0, 13, 5, 0, 0, 0, 2, 5, 1]),
         (scan(OperatorId::LogSumExpGradient, DType::F32), &[0, 14, 5, 0, 0, 0, 1, 5, 1]),
         (mask(BoolStore::U8), &[1, 9, 14]),
         (mask(BoolStore::U32), &[1, 9, 15]),
+        (Call::Index(IndexCall { action: IndexAction::ReadWon, dim: 9 }), &[5, 9]),
+        (reduce(Reduce::Sum, true, false), &[6, 9, 0, 1, 0]),
+        (reduce(Reduce::Mean, false, false), &[6, 9, 1, 0, 0]),
+        (reduce(Reduce::Max, false, true), &[6, 9, 2, 0, 1]),
+        (reduce(Reduce::Min, true, true), &[6, 9, 3, 1, 1]),
+        (reduce(Reduce::Last, true, false), &[6, 9, 4, 1, 0]),
+        (Call::Search(SearchCall { counts_equal: true, dtype: DType::I64 }), &[7, 1, 5]),
     ];
     for (call, words) in pinned {
         assert_eq!((&call.encode()[..], Call::decode(words)), (words, Some(call)));

@@ -9,6 +9,7 @@ mod output;
 mod parallel;
 mod scan;
 mod scratch;
+mod search;
 #[cfg(all(test, feature = "flex"))]
 mod tests;
 mod view;
@@ -44,6 +45,8 @@ pub(crate) fn run<T: HostTensor>(
     let results = match call {
         Call::Scan(call) => scan::run(call, &views, outputs, simd_level)?,
         Call::Index(call) => vec![index::run(call, &views, &outputs[0], simd_level)?],
+        Call::Reduce(call) => index::reduce(call, &views, outputs, simd_level)?,
+        Call::Search(call) => vec![search::run(call, &views, &outputs[0], simd_level)?],
         Call::Offsets(_) => vec![offsets::mark(&views[0], &outputs[0], simd_level)?],
     };
     let tensor = |(result, spec): (Finished, &Spec)| match result {

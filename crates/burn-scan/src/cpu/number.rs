@@ -8,7 +8,7 @@ use crate::algebra::dtype::integer_range;
 use crate::algebra::{POSITION_BIAS, Value};
 
 /// A type that tensors store.
-pub(crate) trait Number: bytemuck::Pod + Send + Sync {
+pub(crate) trait Number: bytemuck::Pod + PartialOrd + Send + Sync {
     const DTYPE: DType;
     const FLOAT: bool;
 
@@ -17,6 +17,11 @@ pub(crate) trait Number: bytemuck::Pod + Send + Sync {
     fn of_i64(value: i64) -> Self;
     /// Rounds once, or wraps.
     fn cast<To: Number>(self) -> To;
+}
+
+#[inline(always)]
+pub(super) fn is_nan<T: Number>(value: T) -> bool {
+    value.partial_cmp(&value).is_none()
 }
 
 macro_rules! numbers {

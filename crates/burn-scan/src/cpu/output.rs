@@ -6,6 +6,9 @@ use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 
 use super::View;
+use super::number::Number;
+use super::parallel::for_each_range;
+use super::view::Source;
 use crate::call::Spec;
 use crate::call::layout::DimOrder;
 use crate::call::refusal::{Refusal, Result};
@@ -47,6 +50,31 @@ impl<'a> Output<'a> {
         Some(Self::at(origin, spec, None))
     }
 
+    /// The first input itself where it can be, and else a copy of `source`, which reads it.
+    pub fn over_or_copy<V: Number>(
+        first: &'a View,
+        source: &Source<V>,
+        spec: &Spec,
+        order: &DimOrder,
+    ) -> Result<Self> {
+        if let Some(output) = Self::over(first, spec, order) {
+            return Ok(output);
+        }
+        let output = Self::new(spec, order)?;
+        for_each_range(
+            output.elements,
+            1,
+            || (),
+            |(), range| {
+                // SAFETY: `part` checks these elements of a new tensor, and the ranges do not overlap.
+                unsafe {
+                    source.read_raw(range.start, output.part(range.start, range.len()), range.len())
+                }
+            },
+        );
+        Ok(output)
+    }
+
     fn fresh(allocation: Allocation, spec: &Spec, order: &DimOrder) -> Self {
         let strides = order.dense_strides(spec.sizes());
         Self::at(allocation.start.as_ptr(), spec, Some((allocation, strides)))
@@ -67,6 +95,17 @@ impl<'a> Output<'a> {
     pub fn part<T>(&self, flat: usize, count: usize) -> *mut T {
         assert!(flat + count <= self.elements && self.element_size.is_multiple_of(size_of::<T>()));
         self.origin.wrapping_add(flat * self.element_size).cast()
+    }
+
+    /// # Safety
+    ///
+    /// These elements must be valid values of `T`, and nothing else may use them while the result
+    /// lives.
+    #[expect(clippy::mut_from_ref, reason = "threads share the output, and each owns a part")]
+    #[inline]
+    pub unsafe fn slice<T>(&self, flat: usize, count: usize) -> &mut [T] {
+        // SAFETY: `part` checks that they exist, and the caller vouches for the rest.
+        unsafe { std::slice::from_raw_parts_mut(self.part(flat, count), count) }
     }
 
     /// # Safety

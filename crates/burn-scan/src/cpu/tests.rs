@@ -110,6 +110,9 @@ fn indexing_at_every_simd_level_and_thread_count() {
             );
         }
     }
+    for fixture in Fixture::reductions([2, 50, 37], 200, DType::F32) {
+        assert_one_result(&fixture, &simd_levels(), &[1]);
+    }
     // Halves, and a table that is mostly untouched.
     for (dtype, rows) in [(DType::F16, 50), (DType::F32, 4000)] {
         let fixture =
@@ -129,7 +132,11 @@ fn seeded_calls_give_one_result_however_finely_they_are_shared() {
         [DType::F32, DType::F16]
             .map(|dtype| actions.map(|action| Fixture::index(action, shape, 700, dtype)))
     });
-    for fixture in scans.chain(indexing.flatten()) {
+    let reducing = [[1, 40, 37], [11, 40, 1]].into_iter().flat_map(|shape| {
+        let won = Fixture::index(IndexAction::ReadWon, shape, 700, DType::F32);
+        Fixture::reductions(shape, 700, DType::F32).chain([won])
+    });
+    for fixture in scans.chain(indexing.flatten()).chain(reducing) {
         let shared = run_shrunk(&fixture, Level::new(), 16, 1 << 12);
         assert!(shared == run(&fixture, Level::new(), 1), "{:?}", fixture.call);
     }

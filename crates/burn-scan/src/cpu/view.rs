@@ -86,6 +86,17 @@ impl<'a> View<'a> {
         self.converted(axes, simd_level)
     }
 
+    /// The lanes along the last dim, where they lie, for each place in `full`'s other dims.
+    pub(super) fn lanes<V: Number>(&self, full: &[usize], simd_level: Level) -> Lanes<'_, V> {
+        let (sizes, last) = (self.spec.sizes(), full.len() - 1);
+        assert!(sizes[..last].iter().zip(full).all(|(size, full)| size == full || *size == 1));
+        assert!(V::DTYPE == self.spec.dtype && sizes[last] > 0);
+        let starts = [&full[..last], &[1]].concat();
+        let axes = DimOrder::rows(full).axes(&starts, sizes, &self.strides);
+        let starts = self.source_as(V::DTYPE, copier::<V>(), axes, simd_level);
+        Lanes { starts, len: sizes[last], stride: self.strides[last] }
+    }
+
     fn converted<V: Number>(&self, axes: Axes, simd_level: Level) -> Source<'_, V> {
         self.source_as(self.spec.dtype, reader::<V>(self.spec.dtype), axes, simd_level)
     }
@@ -209,5 +220,24 @@ impl<'a, V: Number> Source<'a, V> {
             rest /= axis.size;
         }
         (offset + rest as isize * outermost.stride, along.unwrap_or(rest))
+    }
+}
+
+/// Equally long lanes of a view, each with at least one element.
+pub(super) struct Lanes<'a, V> {
+    starts: Source<'a, V>,
+    pub len: usize,
+    stride: isize,
+}
+
+impl<V: Number> Lanes<'_, V> {
+    /// Reads the element at a step of one lane, or its last element for any later step.
+    #[inline]
+    pub fn reader(&self, lane: usize) -> impl Fn(usize) -> V + Copy {
+        assert!(lane < self.starts.elements);
+        let start = self.starts.origin.cast::<V>().wrapping_offset(self.starts.locate(lane).0);
+        let (last, stride) = (self.len - 1, self.stride);
+        // SAFETY: the lane exists, as asserted, and the step is within it.
+        move |step: usize| unsafe { *start.offset(step.min(last) as isize * stride) }
     }
 }

@@ -7,6 +7,7 @@ mod limits;
 mod offsets;
 mod opaque;
 mod scan;
+mod search;
 mod tensor;
 #[cfg(all(test, feature = "wgpu"))]
 mod tests;
@@ -30,11 +31,18 @@ pub(crate) fn run(
     outputs: &[Spec],
     limits: Limits,
 ) -> Result<Vec<CubeTensor>> {
-    let inputs: Vec<CubeTensor> = inputs.into_iter().map(untile).collect();
-    inputs.iter().try_for_each(tensor::require_in_buffer)?;
+    let inputs: Vec<CubeTensor> = inputs.into_iter().map(addressable).collect::<Result<_>>()?;
     Ok(match call {
         Call::Scan(call) => scan::run(call, inputs, outputs, limits),
         Call::Index(call) => vec![index::run(call, inputs, &outputs[0], limits)],
+        Call::Reduce(call) => index::reduce(call, &inputs, outputs, limits),
+        Call::Search(call) => vec![search::run(call, &inputs, &outputs[0], limits)],
         Call::Offsets(_) => vec![offsets::mark(&inputs[0], &outputs[0], limits)],
     })
+}
+
+/// The tensor with plain strides, if the kernels can reach all of it.
+pub(crate) fn addressable(tensor: CubeTensor) -> Result<CubeTensor> {
+    let tensor = untile(tensor);
+    tensor::require_in_buffer(&tensor).map(|()| tensor)
 }

@@ -116,7 +116,7 @@ pub(super) fn sizes(tensor: &CubeTensor) -> &[usize] {
     tensor.meta.shape().as_slice()
 }
 
-fn strides(tensor: &CubeTensor) -> Vec<isize> {
+pub(super) fn strides(tensor: &CubeTensor) -> Vec<isize> {
     tensor.meta.strides().iter().map(|&stride| stride as isize).collect()
 }
 

@@ -27,6 +27,9 @@ pub(crate) struct Tuning {
     pub max_polls: usize,
     /// The list of stalls is usually empty, so only this many cubes take turns at it.
     pub fallback_cubes: usize,
+    /// With this many items in a lane, each can look through the others, and none is sorted. It is
+    /// less than a block of a sum.
+    pub few_items: usize,
     /// Comparing every pair of this many indices takes less time than the launches of a radix sort.
     pub few_indices: usize,
     /// Summing the counts of this many tiles in each cube takes less time than a launch to scan them.
@@ -51,6 +54,7 @@ impl Tuning {
         lag: 256,
         max_polls: 1024,
         fallback_cubes: 1024,
+        few_items: 16,
         few_indices: 8192,
         few_sort_tiles: 32,
         digit_bits: UNITS.ilog2(),

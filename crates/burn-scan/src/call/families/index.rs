@@ -1,15 +1,17 @@
 //! Reading and adding at indices.
 
 use burn_core::backend::DispatchTensor;
+use burn_core::tensor::DType;
 
 use super::{Call, Family, wrong_count};
 use crate::algebra::dtype::is_integer;
-use crate::call::refusal::{Result, require};
+use crate::call::refusal::{Refusal, Result, require};
 use crate::call::{BackwardContext, Dims, Gradients, Saves, Spec, wire};
 
 const WIRE_READ: u64 = 2;
 const WIRE_ADD: u64 = 3;
 const WIRE_ADD_TO_ZEROS: u64 = 4;
+const WIRE_READ_WON: u64 = 5;
 
 /// The indices come last. Those of rank 1 name whole slices along `dim`; otherwise there is one for
 /// each value. For a tensor of rank 1 the two are the same.
@@ -27,36 +29,29 @@ pub(crate) enum IndexAction {
     Add,
     /// Takes values and indices, and adds into zeros with `len` slices along the dim.
     AddToZeros { len: usize },
+    /// Takes a table, a reduction's [winners](super::ReduceCall::winners) and indices. Reads zero
+    /// where another value has won.
+    ReadWon,
 }
 
 impl Family for IndexCall {
     fn describe_outputs(&self, inputs: &[Spec]) -> Result<Vec<Spec>> {
-        let Some((indices, [first, ..])) = inputs.split_last() else {
-            return Err(wrong_count(inputs));
-        };
-        Dims::resolve(&[self.dim.try_into().unwrap_or(isize::MAX)], first.sizes().len())?;
-        require!(is_integer(indices.dtype), "indices must be integers, not {:?}", indices.dtype);
-        let (table, values) = match (self.action, inputs) {
-            (IndexAction::Read, [table, _]) => return Ok(vec![self.selection(table, indices)?]),
-            (IndexAction::Add, [table, values, _]) => (table.clone(), values),
-            (IndexAction::AddToZeros { len }, [values, _]) => (self.resized(values, len), values),
+        let (table, values, indices) = match (self.action, inputs) {
+            (IndexAction::Read, [table, indices]) => {
+                return Ok(vec![self.selection(table, indices)?]);
+            }
+            (IndexAction::ReadWon, [table, winners, indices]) => {
+                let expected = Spec { dtype: DType::I32, ..table.clone() };
+                require!(*winners == expected, "the winners are {winners:?}, not {expected:?}");
+                return Ok(vec![self.selection(table, indices)?]);
+            }
+            (IndexAction::Add, [table, values, indices]) => (table.clone(), values, indices),
+            (IndexAction::AddToZeros { len }, [values, indices]) => {
+                (self.resized(values, len)?, values, indices)
+            }
             _ => return Err(wrong_count(inputs)),
         };
-        let expected = self.selection(&table, indices)?;
-        require!(
-            values.shape == expected.shape,
-            "`values` has shape {:?}, but these indices along dim {} of {:?} need {:?}",
-            values.sizes(),
-            self.dim,
-            table.sizes(),
-            expected.sizes()
-        );
-        require!(
-            values.dtype == table.dtype,
-            "`values` has dtype {:?} but `x` has {:?}",
-            values.dtype,
-            table.dtype
-        );
+        self.check_values(&table, values, indices)?;
         require!(!table.dtype.is_bool(), "Bool tensors cannot be added");
         Ok(vec![table])
     }
@@ -71,6 +66,7 @@ impl Family for IndexCall {
             IndexAction::Read => vec![WIRE_READ, dim],
             IndexAction::Add => vec![WIRE_ADD, dim],
             IndexAction::AddToZeros { len } => vec![WIRE_ADD_TO_ZEROS, dim, len as u64],
+            IndexAction::ReadWon => vec![WIRE_READ_WON, dim],
         }
     }
 
@@ -81,6 +77,7 @@ impl Family for IndexCall {
             [WIRE_ADD_TO_ZEROS, dim, len] => {
                 (IndexAction::AddToZeros { len: wire::size(len)? }, dim)
             }
+            [WIRE_READ_WON, dim] => (IndexAction::ReadWon, dim),
             _ => return None,
         };
         Some(Self { action, dim: wire::size(dim)? })
@@ -107,18 +104,40 @@ impl Family for IndexCall {
                 Ok(vec![Some(upstream.clone()), adjoint(IndexAction::Read, upstream)?])
             }
             IndexAction::AddToZeros { .. } => Ok(vec![adjoint(IndexAction::Read, upstream)?]),
+            IndexAction::ReadWon => Err(Refusal("there is no second derivative".into())),
         }
     }
 }
 
 impl IndexCall {
+    /// Refuses `values` that are not like what `indices` pick out of `table`.
+    pub(super) fn check_values(&self, table: &Spec, values: &Spec, indices: &Spec) -> Result<()> {
+        let expected = self.selection(table, indices)?;
+        require!(
+            values.shape == expected.shape,
+            "`values` has shape {:?}, but these indices along dim {} of {:?} need {:?}",
+            values.sizes(),
+            self.dim,
+            table.sizes(),
+            expected.sizes()
+        );
+        require!(
+            values.dtype == table.dtype,
+            "`values` has dtype {:?} but `x` has {:?}",
+            values.dtype,
+            table.dtype
+        );
+        Ok(())
+    }
+
     /// What `indices` pick out of `table`.
     fn selection(&self, table: &Spec, indices: &Spec) -> Result<Spec> {
+        require!(is_integer(indices.dtype), "indices must be integers, not {:?}", indices.dtype);
         if let [count] = *indices.sizes() {
-            return Ok(self.resized(table, count));
+            return self.resized(table, count);
         }
         let count = indices.sizes().get(self.dim).copied().unwrap_or(0);
-        let selection = self.resized(table, count);
+        let selection = self.resized(table, count)?;
         require!(
             indices.shape == selection.shape,
             "`indices` of shape {:?} must match `x` of shape {:?} on every dim but {}",
@@ -129,9 +148,10 @@ impl IndexCall {
         Ok(selection)
     }
 
-    fn resized(&self, spec: &Spec, len: usize) -> Spec {
+    fn resized(&self, spec: &Spec, len: usize) -> Result<Spec> {
+        Dims::resolve(&[self.dim.try_into().unwrap_or(isize::MAX)], spec.sizes().len())?;
         let mut resized = spec.clone();
         resized.shape[self.dim] = len;
-        resized
+        Ok(resized)
     }
 }

@@ -2,14 +2,18 @@
 
 mod index;
 mod offsets;
+mod reduce;
 mod scan;
+mod search;
 
 use std::fmt::Debug;
 use std::ops::Deref;
 
 pub(crate) use index::{IndexAction, IndexCall};
 pub(crate) use offsets::OffsetsCall;
+pub(crate) use reduce::ReduceCall;
 pub(crate) use scan::ScanCall;
+pub(crate) use search::SearchCall;
 
 use super::refusal::{Refusal, Result};
 use super::{BackwardContext, Gradients, Saves, Spec};
@@ -65,8 +69,14 @@ register! {
     Scan(ScanCall),
     Offsets(OffsetsCall),
     Index(IndexCall),
+    Reduce(ReduceCall),
+    Search(SearchCall),
 }
 
 fn wrong_count(inputs: &[Spec]) -> Refusal {
     Refusal(format!("this call cannot take {} tensors", inputs.len()))
+}
+
+fn broadcasts(from: &[usize], to: &[usize]) -> bool {
+    from.len() == to.len() && from.iter().zip(to).all(|(from, to)| from == to || *from == 1)
 }

@@ -3,7 +3,7 @@
 use burn_core::backend::DispatchTensor;
 use burn_core::tensor::DType;
 
-use super::{Call, Family, wrong_count};
+use super::{Call, Family, broadcasts, wrong_count};
 use crate::algebra::dtype::{accumulator, is_integer, readable_dtypes};
 use crate::algebra::{MAX_POSITIONS, OperatorId, Saved};
 use crate::call::convert::{make_readable, sum_to};
@@ -264,8 +264,4 @@ fn split_mask(inputs: &[Spec]) -> (&[Spec], Option<&Spec>) {
         [values @ .., mask] if mask.dtype.is_bool() => (values, Some(mask)),
         values => (values, None),
     }
-}
-
-fn broadcasts(from: &[usize], to: &[usize]) -> bool {
-    from.len() == to.len() && from.iter().zip(to).all(|(from, to)| from == to || *from == 1)
 }

@@ -18,12 +18,9 @@ use crate::call::Spec;
 use crate::call::layout::DimOrder;
 use crate::call::refusal::Result;
 use crate::cpu::output::{Finished, Output};
-use crate::cpu::parallel::{for_each_range, for_each_task, threads_for};
+use crate::cpu::parallel::{for_each_task, threads_for};
 use crate::cpu::view::Source;
 use crate::cpu::{View, scratch, with_type};
-
-/// Narrower rows cost less to add than to share out among threads.
-const SHARED_WIDTH: usize = 4;
 
 pub(super) fn run<I: Index>(
     table: Option<&View>,
@@ -54,6 +51,16 @@ pub(super) fn run<I: Index>(
         (DType::F64, _) => f64, (DType::F32, _) => f32, (DType::F16, _) => f16, (DType::BF16, _) => bf16,
         (_, 1) => u8, (_, 2) => u16, (_, 4) => u32, (_, 8) => u64
     )
+}
+
+/// Adds to a table that has elements, all of them initialised.
+pub(super) fn to_ready<T: Addend, I: Index>(
+    output: &Output,
+    values: &[T],
+    targets: &Targets<I>,
+    simd_level: Level,
+) {
+    Job { targets, values, output, start: Start::Ready, simd_level }.run();
 }
 
 /// Whether most pages of the table get no item, so that their zeros are best never written.
@@ -97,23 +104,13 @@ impl<T: Addend, I: Index> Job<'_, T, I> {
         let slab_size = (items
             + if let Start::Ready | Start::Untouched = self.start { 0 } else { rows })
             * width;
-        let threads = threads_for(slabs * slab_size);
         let reused = self.targets.is_shared() && slabs * width > 1;
         let strategy =
             reused.then(|| self.strategy(self.targets.of_slab(0), &mut Buckets::default()));
         let strategy = strategy.as_ref();
-        if slabs >= threads || width < SHARED_WIDTH {
-            return for_each_range(slabs, slab_size, Default::default, |scratch, slabs| {
-                // SAFETY: each slab is in one range.
-                slabs.for_each(|slab| unsafe { self.add_to(slab, 0..rows, strategy, scratch) });
-            });
-        }
-        let parts = threads.div_ceil(slabs);
-        for_each_task(slabs * parts, threads, Default::default, |scratch, task| {
-            let edge = |part: usize| (rows as u128 * part as u128 / parts as u128) as usize;
-            let own = edge(task % parts)..edge(task % parts + 1);
-            // SAFETY: each part of each slab is one task.
-            unsafe { self.add_to(task / parts, own, strategy, scratch) }
+        self.targets.for_each_part(slab_size, Default::default, |scratch, slab, own| {
+            // SAFETY: these rows are in no other part.
+            unsafe { self.add_to(slab, own, strategy, scratch) }
         });
     }
 

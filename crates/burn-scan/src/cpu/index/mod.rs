@@ -1,11 +1,13 @@
-//! Reading and adding at indices.
+//! Reading, adding and reducing at indices.
 
 mod add;
 mod blocks;
 mod counts;
+mod mean;
 mod read;
 mod rows;
 mod targets;
+mod winners;
 
 use burn_core::tensor::DType;
 use fearless_simd::Level;
@@ -14,8 +16,25 @@ use super::View;
 use super::output::Finished;
 use crate::call::layout::DimOrder;
 use crate::call::refusal::Result;
-use crate::call::{Dims, IndexAction, IndexCall, Spec};
-use targets::{Index, Targets};
+use crate::call::{Dims, IndexAction, IndexCall, ReduceCall, Reduction, Spec};
+use targets::Targets;
+
+/// Evaluates `$body` with the checked `$targets` of the last input, and the first input's `$order`.
+/// Indices stay I32 if that can count the elements of the first input and the output.
+macro_rules! with_targets {
+    ($inputs:expr, $output:expr, $dim:expr, $len:expr, $level:expr, |$targets:ident, $order:ident| $body:expr) => {{
+        let (first, indices) = (&$inputs[0], &$inputs[$inputs.len() - 1]);
+        let $order = &DimOrder::new(first.spec.sizes(), &first.strides, Dims::only($dim));
+        let is_small = $output.bytes().max(first.spec.bytes()) <= i32::MAX as u128;
+        if indices.spec.dtype == DType::I32 && is_small {
+            let $targets = &Targets::<i32>::new(indices, $dim, $len, $order, $level)?;
+            $body
+        } else {
+            let $targets = &Targets::<i64>::new(indices, $dim, $len, $order, $level)?;
+            $body
+        }
+    }};
+}
 
 pub(super) fn run(
     call: &IndexCall,
@@ -23,33 +42,35 @@ pub(super) fn run(
     output: &Spec,
     simd_level: Level,
 ) -> Result<Finished> {
-    match inputs[inputs.len() - 1].spec.dtype {
-        DType::I32 if output.bytes().max(inputs[0].spec.bytes()) <= i32::MAX as u128 => {
-            run_with::<i32>(call, inputs, output, simd_level)
-        }
-        _ => run_with::<i64>(call, inputs, output, simd_level),
-    }
-}
-
-/// `I` must be able to count the table's elements.
-fn run_with<I: Index>(
-    call: &IndexCall,
-    inputs: &[View],
-    output: &Spec,
-    simd_level: Level,
-) -> Result<Finished> {
-    let (first, indices) = (&inputs[0], &inputs[inputs.len() - 1]);
-    let order = DimOrder::new(first.spec.sizes(), &first.strides, Dims::only(call.dim));
+    let first = &inputs[0];
     let len = match call.action {
         IndexAction::AddToZeros { len } => len,
-        _ => order.len,
+        _ => first.spec.shape[call.dim],
     };
-    let targets = Targets::<I>::new(indices, call.dim, len, &order, simd_level)?;
-    match call.action {
-        IndexAction::Read => read::run(first, &targets, output, &order, simd_level),
-        IndexAction::Add => add::run(Some(first), &inputs[1], &targets, output, &order, simd_level),
-        IndexAction::AddToZeros { .. } => {
-            add::run(None, first, &targets, output, &order, simd_level)
+    with_targets!(inputs, output, call.dim, len, simd_level, |targets, order| match call.action {
+        IndexAction::Read => read::run(first, targets, output, order, simd_level),
+        IndexAction::ReadWon => winners::read_won(inputs, targets, output, order, simd_level),
+        IndexAction::Add => add::run(Some(first), &inputs[1], targets, output, order, simd_level),
+        IndexAction::AddToZeros { .. } => add::run(None, first, targets, output, order, simd_level),
+    })
+}
+
+pub(super) fn reduce(
+    call: &ReduceCall,
+    inputs: &[View],
+    outputs: &[Spec],
+    simd_level: Level,
+) -> Result<Vec<Finished>> {
+    let (&ReduceCall { reduction, dim, .. }, output) = (call, &outputs[0]);
+    with_targets!(inputs, output, dim, output.shape[dim], simd_level, |targets, order| {
+        if reduction.reduce.selects() {
+            return winners::run(reduction, inputs, targets, outputs, order, simd_level);
         }
-    }
+        Ok(vec![match reduction {
+            Reduction::ADD => {
+                add::run(Some(&inputs[0]), &inputs[1], targets, output, order, simd_level)
+            }
+            _ => mean::run(reduction, inputs, targets, order, simd_level),
+        }?])
+    })
 }

@@ -10,7 +10,6 @@ use crate::call::layout::DimOrder;
 use crate::call::refusal::Result;
 use crate::cpu::number::Number;
 use crate::cpu::output::{Finished, Output};
-use crate::cpu::parallel::for_each_range;
 use crate::cpu::view::Source;
 use crate::cpu::{View, with_bits};
 
@@ -34,42 +33,25 @@ pub(super) fn run<I: Index>(
 }
 
 fn fill<T: Number, I: Index>(table: &Source<T>, targets: &Targets<I>, output: &Output) {
-    let Targets { slabs, rows, items, width, .. } = *targets;
+    let Targets { rows, items, width, .. } = *targets;
     // A table that is not dense is copied only if that costs no more than the output does.
     let dense = match table.elements <= output.elements {
         true => Some(table.to_dense()),
         false => table.borrow(0, table.elements).map(Into::into),
     };
-    for_each_range(
-        slabs * items,
-        width,
-        || (),
-        |(), mut range| {
-            while !range.is_empty() {
-                let (slab, item) = (range.start / items, range.start % items);
-                let indices = &targets.of_slab(slab)[item..items.min(item + range.len())];
-                let (start, count) = (slab * rows * width, indices.len() * width);
-                let to = output.part::<MaybeUninit<T>>(range.start * width, count);
-                // SAFETY: `part` checked these elements, and the ranges do not overlap.
-                let to = unsafe { std::slice::from_raw_parts_mut(to, count) };
-                if let Some(dense) = &dense {
-                    copy_rows(&dense[start..][..rows * width], indices, width, to);
-                } else {
-                    for (to, &index) in to.chunks_exact_mut(width).zip(indices) {
-                        // SAFETY: `to` is `width` elements of a new tensor.
-                        unsafe {
-                            table.read_raw(
-                                start + row(index) * width,
-                                to.as_mut_ptr().cast(),
-                                width,
-                            )
-                        }
-                    }
-                }
-                range.start += indices.len();
-            }
-        },
-    );
+    targets.for_each_run(|slab, run| {
+        let (flat, count) = ((slab * items + run.start) * width, run.len() * width);
+        // SAFETY: these items are in no other run.
+        let to = unsafe { output.slice::<MaybeUninit<T>>(flat, count) };
+        let (start, indices) = (slab * rows * width, &targets.of_slab(slab)[run]);
+        if let Some(dense) = &dense {
+            return copy_rows(&dense[start..][..rows * width], indices, width, to);
+        }
+        for (to, &index) in to.chunks_exact_mut(width).zip(indices) {
+            // SAFETY: `to` is `width` elements of a new tensor.
+            unsafe { table.read_raw(start + row(index) * width, to.as_mut_ptr().cast(), width) }
+        }
+    });
 }
 
 fn copy_rows<T: Copy, I: Index>(

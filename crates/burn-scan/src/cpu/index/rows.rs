@@ -118,7 +118,7 @@ fn within(sorted: &[(usize, usize)], rows: &Range<usize>) -> Range<usize> {
 }
 
 /// Gives `work` the items that fall in `own`, in order, with rows counted from its start.
-fn for_each_batch<I: Index>(
+pub(super) fn for_each_batch<I: Index>(
     indices: &[I],
     own: &Range<usize>,
     row_items: &mut RowItems,

@@ -1,6 +1,7 @@
 //! Indices, checked and brought to one form for both kinds of indexing.
 
 use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use fearless_simd::Level;
@@ -9,8 +10,11 @@ use crate::call::IndexError;
 use crate::call::layout::DimOrder;
 use crate::call::refusal::Result;
 use crate::cpu::number::Number;
-use crate::cpu::parallel::for_each_range;
+use crate::cpu::parallel::{for_each_range, for_each_task, threads_for};
 use crate::cpu::{View, scratch, vectorized};
+
+/// Narrower rows cost less to change than to share out among threads.
+const SHARED_WIDTH: usize = 4;
 
 pub(super) trait Index: Number + Ord + Into<i64> {}
 impl Index for i32 {}
@@ -23,6 +27,8 @@ pub(super) struct Targets<'a, I: Clone> {
     pub rows: usize,
     pub items: usize,
     pub width: usize,
+    /// How many consecutive items have one position along the dim.
+    pub columns: usize,
     /// Each in `0..rows`: one list for all slabs, or one after another.
     indices: Cow<'a, [I]>,
     shared: bool,
@@ -76,6 +82,7 @@ impl<'a, I: Index> Targets<'a, I> {
             rows: len * columns,
             items: items * columns,
             width: if shared { order.inner } else { 1 },
+            columns,
             indices,
             shared,
         })
@@ -88,6 +95,46 @@ impl<'a, I: Index> Targets<'a, I> {
 
     pub fn is_shared(&self) -> bool {
         self.shared
+    }
+
+    /// Shares the table out among threads. `work` gets a slab and some of its rows, each row once.
+    pub fn for_each_part<S>(
+        &self,
+        slab_size: usize,
+        scratch: impl Fn() -> S + Sync,
+        work: impl Fn(&mut S, usize, Range<usize>) + Sync,
+    ) {
+        let Self { slabs, rows, width, .. } = *self;
+        let threads = threads_for(slabs * slab_size);
+        if slabs >= threads || width < SHARED_WIDTH {
+            return for_each_range(slabs, slab_size, scratch, |scratch, slabs| {
+                slabs.for_each(|slab| work(scratch, slab, 0..rows));
+            });
+        }
+        let parts = threads.div_ceil(slabs);
+        for_each_task(slabs * parts, threads, scratch, |scratch, task| {
+            let edge = |part: usize| (rows as u128 * part as u128 / parts as u128) as usize;
+            work(scratch, task / parts, edge(task % parts)..edge(task % parts + 1));
+        });
+    }
+
+    /// Shares the items of all slabs out among threads. `work` gets a slab and some of its items,
+    /// each item once.
+    pub fn for_each_run(&self, work: impl Fn(usize, Range<usize>) + Sync) {
+        let items = self.items;
+        for_each_range(
+            self.slabs * items,
+            self.width,
+            || (),
+            |(), mut range| {
+                while !range.is_empty() {
+                    let first = range.start % items;
+                    let run = first..items.min(first + range.len());
+                    work(range.start / items, run.clone());
+                    range.start += run.len();
+                }
+            },
+        );
     }
 }
 

@@ -8,9 +8,8 @@ use burn_cubecl::tensor::CubeTensor;
 use cubecl::prelude::*;
 
 use super::Job;
-use super::bounds::{index_types, resolve};
-use crate::gpu::limits::cube_dim;
-use crate::gpu::tensor::{FlatTensor, buffer, scratch, types};
+use super::bounds::resolve;
+use crate::gpu::tensor::{FlatTensor, scratch};
 use crate::gpu::view::FlatView;
 
 /// In sorted order, each item's row and its number. Those out of range come last, with row `rows`.
@@ -23,24 +22,6 @@ impl Sorted {
     pub fn new(job: &Job) -> Self {
         let list = || scratch(job.indices.tensor, job.indices.elements(), DType::U32);
         Self { rows: list(), items: list() }
-    }
-
-    /// The items in their own order, which will do where no two can meet.
-    pub fn as_they_are(job: &Job) -> Self {
-        let (sorted, indices) = (Self::new(job), job.indices.tensor);
-        // SAFETY: a unit reads one index and writes one entry, both below `count`.
-        unsafe {
-            list_items::launch_unchecked(
-                &indices.client,
-                job.limits.grid_of_units(job.indices.elements()),
-                cube_dim(),
-                keys(job, None),
-                buffer(&sorted.rows),
-                buffer(&sorted.items),
-                types(index_types(indices.dtype)),
-            );
-        }
-        sorted
     }
 }
 
@@ -75,18 +56,5 @@ impl<I: Numeric> Keys<I> {
                 + lane % self.inner;
         }
         resolve::<I, W>(self.indices.element(flat), self.rows) as u32
-    }
-}
-
-#[cube(launch_unchecked)]
-fn list_items<I: Numeric, W: Numeric>(
-    keys: &Keys<I>,
-    rows: &mut [u32],
-    item_ids: &mut [u32],
-    #[define(I, W)] _types: [ElemType; 2],
-) {
-    if ABSOLUTE_POS < keys.count {
-        rows[ABSOLUTE_POS] = keys.get::<W>(ABSOLUTE_POS);
-        item_ids[ABSOLUTE_POS] = ABSOLUTE_POS as u32;
     }
 }

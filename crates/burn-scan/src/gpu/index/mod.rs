@@ -1,12 +1,16 @@
-//! Reading and adding at indices.
+//! Reading, adding and reducing at indices.
 
-mod add;
 mod bounds;
 mod fill;
+mod groups;
+mod items;
 mod keys;
 mod radix_sort;
 mod rank_sort;
 mod read;
+mod reduce_sorted;
+mod reduce_unsorted;
+mod total;
 #[cfg(feature = "autotune")]
 pub(super) mod tune;
 
@@ -15,8 +19,9 @@ use burn_cubecl::tensor::CubeTensor;
 use super::limits::Limits;
 use super::tensor::{self, FlatTensor, order_of, sizes, vector_dividing};
 use crate::call::layout::DimOrder;
-use crate::call::{Dims, Family, IndexAction, IndexCall, Spec};
+use crate::call::{Dims, IndexAction, IndexCall, ReduceCall, Reduction, Spec};
 use fill::Fill;
+use total::Target;
 
 /// A table of `[outer, rows, inner]`, and values of `[outer, items, inner]`.
 struct Job<'a> {
@@ -29,11 +34,57 @@ struct Job<'a> {
     limits: Limits,
 }
 
-impl Job<'_> {
+impl<'a> Job<'a> {
+    fn new(
+        indices: &'a CubeTensor,
+        dim: usize,
+        rows: usize,
+        order: &DimOrder,
+        limits: Limits,
+    ) -> Self {
+        let shared = sizes(indices).len() == 1;
+        Self {
+            rows,
+            items: sizes(indices)[if shared { 0 } else { dim }],
+            inner: order.inner,
+            indices: if shared {
+                FlatTensor::list(indices)
+            } else {
+                FlatTensor::new(indices, order)
+            },
+            shared,
+            limits,
+        }
+    }
+
     /// How many columns of these tensors one unit can take at a time.
     fn vector_size<const COUNT: usize>(&self, tensors: [&FlatTensor; COUNT]) -> usize {
         let most = tensors.into_iter().map(FlatTensor::vector).min().unwrap_or(1);
         if self.shared { vector_dividing(most, &[self.inner]) } else { 1 }
+    }
+
+    /// `fill` is what the target's table needs first, unless it is the input itself.
+    fn reduce(&self, fill: Option<Fill>, values: &FlatTensor, target: &Target) {
+        let tuning = self.limits.tuning;
+        if self.items > tuning.few_items && self.indices.elements() <= tuning.few_indices {
+            log::debug!(target: "burn_scan::plan", "rank sort");
+            let sorted = rank_sort::sort(self, fill.as_ref());
+            return reduce_sorted::run(self, &sorted, values, target, false);
+        }
+        if let Some(fill) = fill {
+            fill.run(self.limits);
+        }
+        if self.items > tuning.few_items {
+            #[cfg(feature = "autotune")]
+            let digit_bits = tune::fastest_digit(self);
+            #[cfg(not(feature = "autotune"))]
+            let digit_bits = tuning.digit_bits;
+            log::debug!(target: "burn_scan::plan", "radix sort, {digit_bits}-bit digit");
+            reduce_sorted::run(self, &radix_sort::sort(self, digit_bits), values, target, true);
+        } else if self.items > 0 {
+            log::debug!(target: "burn_scan::plan", "no sort");
+            reduce_unsorted::run(self, values, target);
+        }
     }
 }
 
@@ -43,35 +94,50 @@ pub(super) fn run(
     spec: &Spec,
     limits: Limits,
 ) -> CubeTensor {
-    let (first, indices) = (&inputs[0], &inputs[inputs.len() - 1]);
-    let order = order_of(first, Dims::only(call.dim));
-    let DimOrder { len, inner, .. } = order;
-    let shared = sizes(indices).len() == 1;
-    let job = Job {
-        rows: if call.action == IndexAction::Read { len } else { spec.sizes()[call.dim] },
-        items: sizes(indices)[if shared { 0 } else { call.dim }],
-        inner,
-        indices: if shared { FlatTensor::list(indices) } else { FlatTensor::new(indices, &order) },
-        shared,
-        limits,
-    };
-    let first = FlatTensor::new(first, &order);
-    let in_place = call.may_reuse_input() && first.is_overwritable(spec);
-    let output =
-        if in_place { first.tensor.clone() } else { tensor::output(first.tensor, spec, &order) };
+    let &IndexCall { action, dim } = call;
+    if action == IndexAction::Add {
+        let call = ReduceCall { reduction: Reduction::ADD, dim, winners: false };
+        return reduce(&call, &inputs, std::slice::from_ref(spec), limits).swap_remove(0);
+    }
+    let order = order_of(&inputs[0], Dims::only(dim));
+    let output = tensor::output(&inputs[0], spec, &order);
     if spec.sizes().contains(&0) {
         return output;
     }
-    let target = FlatTensor::new(&output, &order);
-    match call.action {
-        IndexAction::Read => read::run(&job, &first, &target),
-        IndexAction::Add => {
-            let fill = (!in_place).then(|| Fill::copy(Some(&first), &target));
-            add::run(&job, fill, &FlatTensor::new(&inputs[1], &order), &target);
-        }
-        IndexAction::AddToZeros { .. } => {
-            add::run(&job, Some(Fill::copy(None, &target)), &first, &target)
-        }
+    let [first, table] = [&inputs[0], &output].map(|tensor| FlatTensor::new(tensor, &order));
+    let job = |rows: usize| Job::new(&inputs[inputs.len() - 1], dim, rows, &order, limits);
+    if let IndexAction::AddToZeros { len } = action {
+        let target = Target { table: &table, winners: None, reduction: Reduction::ADD };
+        job(len).reduce(Some(Fill::copy(None, &table)), &first, &target);
+    } else {
+        let winners = (action == IndexAction::ReadWon).then(|| FlatTensor::new(&inputs[1], &order));
+        read::run(&job(order.len), &first, winners.as_ref(), &table);
     }
     output
+}
+
+pub(super) fn reduce(
+    call: &ReduceCall,
+    inputs: &[CubeTensor],
+    specs: &[Spec],
+    limits: Limits,
+) -> Vec<CubeTensor> {
+    let order = order_of(&inputs[0], Dims::only(call.dim));
+    let flat = |tensor| FlatTensor::new(tensor, &order);
+    let first = flat(&inputs[0]);
+    let in_place = first.is_overwritable(&specs[0]);
+    let output = |(place, spec): (usize, &Spec)| match in_place && place == 0 {
+        true => inputs[0].clone(),
+        false => tensor::output(&inputs[0], spec, &order),
+    };
+    let outputs = Vec::from_iter(specs.iter().enumerate().map(output));
+    if !specs[0].sizes().contains(&0) {
+        let (table, winners) = (flat(&outputs[0]), outputs.get(1).map(flat));
+        winners.iter().for_each(|winners| Fill::copy(None, winners).run(limits));
+        let target = Target { table: &table, winners: outputs.get(1), reduction: call.reduction };
+        let fill = (!in_place).then(|| Fill::copy(Some(&first), &table));
+        let job = Job::new(&inputs[2], call.dim, order.len, &order, limits);
+        job.reduce(fill, &flat(&inputs[1]), &target);
+    }
+    outputs
 }

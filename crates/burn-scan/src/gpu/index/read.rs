@@ -1,21 +1,27 @@
 //! Copies the rows that the indices name.
 
 use cubecl::prelude::*;
-use cubecl::std::FastDivmod;
 
 use super::Job;
-use super::bounds::{index_types, missing, resolve};
+use super::bounds::{index_types, missing};
 use super::fill::Fill;
+use super::items::Items;
 use crate::gpu::limits::cube_dim;
-use crate::gpu::tensor::{FlatTensor, buffer, types};
+use crate::gpu::tensor::{FlatTensor, buffer, sequence, types};
 use crate::gpu::view::FlatView;
 
-pub(super) fn run(job: &Job, table: &FlatTensor, output: &FlatTensor) {
+/// With a reduction's `winners`, an item reads zero where it has not won.
+pub(super) fn run(
+    job: &Job,
+    table: &FlatTensor,
+    winners: Option<&FlatTensor>,
+    output: &FlatTensor,
+) {
     let dtype = output.tensor.dtype;
     if job.rows == 0 {
         return Fill { table: None, otherwise: missing(dtype), output }.run(job.limits);
     }
-    let vector = job.vector_size([table]);
+    let vector = job.vector_size([table, winners.unwrap_or(table)]);
     let vectors = output.elements() / vector;
     let [index, wide] = index_types(job.indices.tensor.dtype);
     // SAFETY: a unit writes its own vector, if it has one, and reads only a row below `rows`.
@@ -25,16 +31,11 @@ pub(super) fn run(job: &Job, table: &FlatTensor, output: &FlatTensor) {
             job.limits.grid_of_units(vectors),
             cube_dim(),
             vector,
+            job.bind_items(vector, vectors),
             table.view(vector),
-            job.indices.view(1),
+            sequence(winners.map(|winners| winners.view(vector))),
             buffer(output.tensor),
-            job.inner / vector,
-            job.items,
-            job.inner / vector,
-            job.rows,
-            vectors,
             missing(dtype),
-            job.shared,
             types([dtype, index, wide]),
         );
     }
@@ -42,23 +43,22 @@ pub(super) fn run(job: &Job, table: &FlatTensor, output: &FlatTensor) {
 
 #[cube(launch_unchecked)]
 fn read_rows<E: Numeric, I: Numeric, W: Numeric, N: Size>(
+    items: &Items<I>,
     table: &FlatView<E, N>,
-    indices: &FlatView<I, Const<1>>,
+    winners: &Sequence<FlatView<i32, N>>,
     output: &mut [Vector<E, N>],
-    by_width: FastDivmod<usize>,
-    by_items: FastDivmod<usize>,
-    width: usize,
-    rows: usize,
-    vectors: usize,
     missing: InputScalar,
-    #[comptime] shared: bool,
     #[define(E, I, W)] _types: [ElemType; 3],
 ) {
-    if ABSOLUTE_POS < vectors {
-        let (place, column) = by_width.div_mod(ABSOLUTE_POS);
-        let (slab, item) = by_items.div_mod(place);
-        let row = resolve::<I, W>(indices.element(if shared { item } else { ABSOLUTE_POS }), rows);
-        let value = table.vector((slab * rows + min(row, rows - 1)) * width + column);
-        output[ABSOLUTE_POS] = select(row < rows, value, Vector::new(missing.get::<E>()));
+    if ABSOLUTE_POS < items.vectors {
+        let (slab, item, column) = items.locate(ABSOLUTE_POS);
+        let row = items.row::<W>(item, ABSOLUTE_POS);
+        let flat = items.flat_in_table(slab, min(row, items.rows - 1), column);
+        let mut value = table.vector(flat);
+        if winners.len().comptime() > 0 {
+            let has_won = winners[0usize].vector(flat).equal(&Vector::new(item as i32 + 1));
+            value = select_many(has_won, value, Vector::new(E::from_int(0)));
+        }
+        output[ABSOLUTE_POS] = select(row < items.rows, value, Vector::new(missing.get::<E>()));
     }
 }

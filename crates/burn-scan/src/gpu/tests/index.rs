@@ -14,7 +14,7 @@ fn every_sort_gives_the_cpus_sums() {
     let by_digit = Tuning { few_indices: 0, ..Tuning::LARGE_GPU };
     let with_scanned_counts = Tuning { few_sort_tiles: 0, ..by_digit };
     // Blocks of two levels in a row of few, and keys of three digits.
-    for (rows, items) in [(3, 9001), (70_000, 4097), (300, 2)] {
+    for (rows, items) in [(3, 9001), (70_000, 4097), (300, 17), (5, 16)] {
         for action in [IndexAction::Add, IndexAction::AddToZeros { len: rows }] {
             let fixture = Fixture::index(action, [1, rows, 4], items, DType::F32);
             let expected = on_cpu(&fixture);
@@ -23,5 +23,15 @@ fn every_sort_gives_the_cpus_sums() {
                 assert!(are_equal(&got, &expected), "{action:?}, {items} into {rows}, {tuning:?}");
             }
         }
+    }
+}
+
+/// A reduction that stores its blocks and their winners binds the most buffers.
+#[test]
+fn reductions_in_stored_blocks_give_the_cpus_results() {
+    let tuning = Tuning { few_indices: 0, ..Tuning::LARGE_GPU };
+    for fixture in Fixture::reductions([2, 3, 4], 300, DType::I32) {
+        let got = run(&fixture, Limits { tuning, ..Limits::MINIMUM });
+        assert!(are_equal(&got, &on_cpu(&fixture)), "{:?}", fixture.call);
     }
 }

@@ -1,16 +1,20 @@
-//! Reading and adding at indices.
+//! Reading, adding and reducing at indices.
 
 mod check;
 mod elements;
+mod reduce;
 mod select;
 mod slices;
+mod take;
 
 use burn_core::tensor::{AsIndex, Int, Tensor, kind::Basic};
 
 pub use check::check_indices;
 pub use elements::{gather, scatter_add};
+pub use reduce::{index_reduce, scatter_reduce};
 pub use select::{SelectIndex, select};
 pub use slices::{index_add, index_select};
+pub use take::take;
 
 use crate::backends::run_one;
 use crate::call::refusal::or_panic;

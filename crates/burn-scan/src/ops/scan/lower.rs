@@ -3,13 +3,13 @@
 use burn_core::backend::ops::BoolTensorOps;
 use burn_core::backend::{Dispatch, DispatchTensor, TensorMetadata};
 use burn_core::tensor::kind::Basic;
-use burn_core::tensor::{DType, Device, DeviceSettings, Shape, Tensor};
+use burn_core::tensor::{Shape, Tensor};
 
 use super::Scan;
 use crate::algebra::OperatorId;
 use crate::backends::{require_one_device, run, run_one};
 use crate::call::refusal::{Result, or_panic, require};
-use crate::call::{Call, Dims, OffsetsCall, ScanCall, make_readable};
+use crate::call::{Call, Dims, OffsetsCall, ScanCall, make_readable, position_dtype, settings};
 
 impl Scan {
     /// The body of a public `function` with one input and one output.
@@ -47,8 +47,8 @@ impl Scan {
             outputs: signature.outputs,
             ..ScanCall::new(operator, dims, wanted)
         };
-        if signature.positions && settings(&inputs[0]).int_dtype == DType::I64.into() {
-            call.position_dtype = DType::I64;
+        if signature.positions {
+            call.position_dtype = position_dtype(&inputs[0]);
         }
         let inputs = make_readable(inputs, wanted).into_iter().chain(self.mask(&shape, dims)?);
         run(&Call::Scan(call), inputs.collect())
@@ -80,8 +80,4 @@ impl Scan {
         );
         Ok(Some(Dispatch::bool_or(marks, restarts)))
     }
-}
-
-fn settings(tensor: &DispatchTensor) -> DeviceSettings {
-    Device::new(tensor.device()).settings()
 }

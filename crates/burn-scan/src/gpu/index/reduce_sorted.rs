@@ -1,0 +1,191 @@
+//! Reduces each group of sorted items into its row, in a fixed order and without atomics.
+
+use burn_core::tensor::DType;
+use cubecl::prelude::*;
+
+use super::Job;
+use super::groups::{Groups, GroupsLaunch};
+use super::keys::Sorted;
+use super::total::{Table, Target, Total};
+use crate::algebra::dtype::accumulator;
+use crate::algebra::tree::INDEX_BLOCK as BLOCK;
+use crate::call::Reduce;
+use crate::gpu::limits::cube_dim;
+use crate::gpu::tensor::{FlatTensor, buffer, scratch, sequence, types};
+use crate::gpu::view::FlatView;
+
+/// Unless it `stores_blocks`, with a launch for each level, the unit of a group reduces them all.
+pub(super) fn run(
+    job: &Job,
+    sorted: &Sorted,
+    values: &FlatTensor,
+    target: &Target,
+    stores_blocks: bool,
+) {
+    let (count, dtype) = (job.indices.elements(), values.tensor.dtype);
+    let vector = job.vector_size([values, target.table]);
+    let vectors_per_index = values.elements() / vector / count;
+    let needs_blocks = target.reduction.reduce != Reduce::Last;
+    let levels = if needs_blocks { job.items.ilog(BLOCK) as usize } else { 0 };
+    let slots = |level: usize| count.div_ceil(BLOCK.pow(level as u32));
+    let wide = accumulator(dtype, dtype);
+    let stored_levels = if stores_blocks { levels } else { 0 };
+    let block_vectors = (1..=stored_levels).map(slots).sum::<usize>() * vectors_per_index;
+    let list = |dtype: DType| scratch(values.tensor, block_vectors.max(1) * vector, dtype);
+    let (totals, winners) = (list(wide), target.winners.map(|_| list(DType::I32)));
+
+    // The last launch, for the groups themselves, has a slot for each item as level 0 would.
+    for level in (1..=stored_levels).chain([0]) {
+        let groups = GroupsLaunch::new(
+            buffer(&sorted.rows),
+            buffer(&sorted.items),
+            count,
+            job.rows,
+            job.items,
+            job.inner / vector,
+            vectors_per_index,
+            job.shared,
+            stored_levels,
+        );
+        let block_winners = sequence(winners.as_ref().map(buffer));
+        let parts = PartsLaunch::new(values.view(vector), buffer(&totals), block_winners);
+        // SAFETY: sorted entries are read below `count`, each names an item that exists, only rows
+        // below `rows` are written, and the blocks have room for each slot of each level.
+        unsafe {
+            reduce_groups::launch_unchecked(
+                &values.tensor.client,
+                job.limits.grid_of_units(slots(level) * vectors_per_index),
+                cube_dim(),
+                vector,
+                groups,
+                parts,
+                target.bind(vector),
+                level,
+                levels,
+                types([dtype, wide]),
+            );
+        }
+    }
+}
+
+/// At a `level` above 0, reduces the blocks of that level. At level 0, reduces each group.
+#[cube(launch_unchecked)]
+fn reduce_groups<E: Numeric, A: Numeric, N: Size>(
+    groups: &Groups,
+    parts: &mut Parts<E, A, N>,
+    table: &mut Table<E, N>,
+    #[comptime] level: usize,
+    #[comptime] levels: usize,
+    #[define(E, A)] _types: [ElemType; 2],
+) {
+    // Neighbouring units take neighbouring columns, and then neighbouring slots.
+    let width = if groups.shared { groups.inner } else { 1usize.runtime() };
+    let slots = groups.slots(level);
+    let slot = ABSOLUTE_POS / width % slots;
+    let vector_id = ABSOLUTE_POS / width / slots * width + ABSOLUTE_POS % width;
+    let size = comptime![BLOCK.pow(level as u32)];
+    let anchor = slot * size;
+    let row = groups.keys[anchor] as usize;
+    if vector_id >= groups.vectors_per_index || row == groups.rows {
+        terminate!();
+    }
+    let (lane, reduce) = (groups.lane(anchor, vector_id), comptime![table.reduce]);
+    let flat = groups.flat(lane, row, groups.rows);
+
+    if level > 0 {
+        // Reduces the block that covers this slot's entry, if the group holds all of it. Such a
+        // block reaches half its size to one side, which spares most units the search.
+        let half = comptime![size / 2];
+        let is_heavy = groups.in_same_group(anchor, anchor + half)
+            || groups.in_same_group(anchor, anchor - half);
+        if is_heavy {
+            let start = anchor - (anchor - groups.start_of_group(anchor)) % size;
+            if groups.in_same_group(anchor, start + size - 1) {
+                let total = parts.reduce_block(groups, start, lane, vector_id, level, reduce);
+                parts.store(groups.block(start, vector_id, level), &total);
+            }
+        }
+    } else if comptime![reduce == Reduce::Last] {
+        if !groups.in_same_group(anchor, anchor + 1) {
+            let last = parts.get(groups, anchor, lane, vector_id, 0usize, reduce);
+            table.finish::<A>(flat, &last, 1usize);
+        }
+    } else if anchor == 0 || !groups.in_same_group(anchor, max(anchor, 1usize) - 1) {
+        // The unit at a group's start takes its largest blocks first, and its last items one by one.
+        let mut total = table.start::<A>(flat);
+        let mut at = anchor;
+        #[unroll]
+        for from_top in 0..comptime![levels + 1] {
+            let part_level = comptime![levels - from_top];
+            let part_size = comptime![BLOCK.pow(part_level as u32)];
+            while groups.in_same_group(anchor, at + part_size - 1) {
+                total.absorb(&parts.get(groups, at, lane, vector_id, part_level, reduce), reduce);
+                at += part_size;
+            }
+        }
+        table.finish::<A>(flat, &total, at - anchor);
+    }
+}
+
+/// What groups are made of: the items' values, and the blocks that are stored.
+#[derive(CubeType, CubeLaunch)]
+struct Parts<E: Numeric, A: Numeric, N: Size> {
+    values: FlatView<E, N>,
+    totals: Box<[Vector<A, N>]>,
+    /// Only if the call keeps its winners.
+    winners: Sequence<Box<[Vector<i32, N>]>>,
+}
+
+#[cube]
+impl<E: Numeric, A: Numeric, N: Size> Parts<E, A, N> {
+    /// The block of `level` that starts at entry `at`, which at level 0 is the item itself.
+    fn get(
+        &self,
+        groups: &Groups,
+        at: usize,
+        lane: usize,
+        vector_id: usize,
+        #[comptime] level: usize,
+        #[comptime] reduce: Reduce,
+    ) -> Total<A, N> {
+        if level == 0 {
+            let item = groups.item(at);
+            let values = self.values.vector(groups.flat(lane, item, groups.items));
+            Total::<A, N>::of_item::<E>(values, item)
+        } else if comptime![level <= groups.stored_levels] {
+            let block = groups.block(at, vector_id, level);
+            let mut winners = Vector::new(0i32);
+            if self.winners.len().comptime() > 0 {
+                winners = self.winners[0usize][block];
+            }
+            Total::<A, N> { values: self.totals[block], winners }
+        } else {
+            self.reduce_block(groups, at, lane, vector_id, level, reduce)
+        }
+    }
+
+    fn reduce_block(
+        &self,
+        groups: &Groups,
+        start: usize,
+        lane: usize,
+        vector_id: usize,
+        #[comptime] level: usize,
+        #[comptime] reduce: Reduce,
+    ) -> Total<A, N> {
+        let below = comptime![level - 1];
+        let mut total = Total::<A, N>::empty();
+        for child in 0..BLOCK {
+            let at = start + child * comptime![BLOCK.pow(below as u32)];
+            total.absorb(&self.get(groups, at, lane, vector_id, below, reduce), reduce);
+        }
+        total
+    }
+
+    fn store(&mut self, block: usize, total: &Total<A, N>) {
+        self.totals[block] = total.values;
+        if self.winners.len().comptime() > 0 {
+            self.winners.index_mut(0usize)[block] = total.winners;
+        }
+    }
+}
