@@ -12,6 +12,8 @@ mod gradient_precision;
 mod gradients;
 mod index_order;
 mod indexing;
+#[cfg(feature = "fusion")]
+mod install;
 mod layers;
 mod peers;
 mod process;

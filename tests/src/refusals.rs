@@ -114,6 +114,13 @@ fn tensors_on_different_devices() {
     }
 }
 
+#[cfg(not(feature = "fusion"))]
+#[test]
+fn install_on_wgpu_names_the_feature_that_it_needs() {
+    assert_eq!(install(), Err(InstallError::FusionIsOff));
+    assert!(InstallError::FusionIsOff.to_string().contains("feature `fusion`"));
+}
+
 #[test]
 fn a_panic_points_at_the_callers_line() {
     let (files, this_thread) = (Arc::new(Mutex::new(Vec::new())), std::thread::current().id());

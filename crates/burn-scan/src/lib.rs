@@ -22,13 +22,15 @@
 //! | Reading at indices | [`select`], [`index_select`], [`take`], [`gather`] |
 //! | Adding and reducing at indices | [`index_add`], [`scatter_add`], [`index_reduce`], [`scatter_reduce`] |
 //! | Searching | [`searchsorted`] |
+//! | Our kernels under Burn's own operators, on a GPU | [`install`] |
 //!
 //! # Features
 //!
 //! Turn on the feature of each backend that you use: `flex` (default), `ndarray`, `wgpu`, `vulkan`,
 //! `metal`, `cuda`, `rocm` or `remote`. `autodiff` (default) brings the backward rules. With
 //! `autotune` (default), the first large call of each kind on a GPU times several plans, which all
-//! give the same bits, and later calls take the fastest. Features that begin with `_` are internal.
+//! give the same bits, and later calls take the fastest. `fusion` turns Burn's Fusion on, for
+//! [`install`]. Features that begin with `_` are internal.
 //!
 //! On Linux, large outputs ask for huge pages unless `BURN_SCAN_NO_HUGE_PAGES=1` is set.
 //!
@@ -79,6 +81,7 @@ pub use ops::index::{
     SelectIndex, check_indices, gather, index_add, index_reduce, index_select, scatter_add,
     scatter_reduce, select, take,
 };
+pub use ops::install::{InstallError, install};
 pub use ops::scan::{
     Scan, cummax, cummax_with_indices, cummin, cummin_with_indices, cumprod, cumsum,
     linear_recurrence, logcumsumexp,

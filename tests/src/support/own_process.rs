@@ -6,15 +6,22 @@ const IS_CHILD: &str = "BURN_SCAN_TEST_CHILD";
 
 /// Runs the calling test again, alone in a process with these variables, and there runs `body`.
 pub fn in_own_process(variables: &[(&str, &str)], body: impl FnOnce()) {
+    printed_in_own_process(variables, body);
+}
+
+/// [`in_own_process`], which gives what that process printed. Within it, this gives `None`.
+pub fn printed_in_own_process(variables: &[(&str, &str)], body: impl FnOnce()) -> Option<String> {
     if std::env::var_os(IS_CHILD).is_some() {
-        return body();
+        body();
+        return None;
     }
     let child = Command::new(std::env::current_exe().expect("a test binary"))
-        .args(["--exact", std::thread::current().name().expect("a test's thread")])
+        .args(["--show-output", "--exact", std::thread::current().name().expect("a test's thread")])
         .env(IS_CHILD, "1")
         .envs(variables.iter().copied())
         .output()
         .expect("a child process");
-    let passed = String::from_utf8_lossy(&child.stdout).contains(" 1 passed");
-    assert!(child.status.success() && passed, "{child:?}");
+    let printed = String::from_utf8_lossy(&child.stdout).into_owned();
+    assert!(child.status.success() && printed.contains(" 1 passed"), "{child:?}");
+    Some(printed)
 }

@@ -12,6 +12,8 @@ mod dispatch;
 mod flex;
 #[cfg(feature = "_deferred")]
 mod fusion;
+#[cfg(all(feature = "_gpu", feature = "fusion"))]
+pub(crate) mod install;
 #[cfg(feature = "ndarray")]
 mod ndarray;
 #[cfg(feature = "remote")]
