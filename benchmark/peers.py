@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Iterator
 
 import torch
+import torch.utils.deterministic
 
 DEVICE = sys.argv[1]
 GPU = DEVICE == "cuda"
@@ -19,6 +20,8 @@ SLOW_MS = 400
 SAMPLING_SECONDS = 0.04
 GPU_BATCH = 10
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+# The repeatable mode would also fill each new tensor, which is no part of a kernel.
+torch.utils.deterministic.fill_uninitialized_memory = False
 
 Call = Callable[[], object]
 Sides = Iterator[tuple[str, Call]]
@@ -88,7 +91,8 @@ def recurrence(x: torch.Tensor) -> Sides:
 
 
 def repeatably(call: Call) -> object:
-    torch.use_deterministic_algorithms(True)
+    """With the repeatable kernel, where PyTorch has one."""
+    torch.use_deterministic_algorithms(True, warn_only=True)
     result = call()
     torch.use_deterministic_algorithms(False)
     return result
@@ -117,6 +121,26 @@ def indexing(operator: str, x: torch.Tensor, indices: torch.Tensor, backward: bo
             yield "PyTorch, embedding", lambda: embedding(upstream, indices, len(x), -1, False)
 
 
+def reducing(family: str, way: str, x: torch.Tensor, indices: torch.Tensor, backward: bool) -> Sides:
+    dim = int(x.shape[0] > 1)
+    x = x.squeeze(0)
+    if family == "scatter_reduce":
+        indices = indices.reshape(*x.shape[:dim], -1)
+    read, assign = (x.gather, x.scatter) if family == "scatter_reduce" else (x.index_select, x.index_copy)
+    values = torch.rand_like(read(dim, indices)).requires_grad_(backward)
+
+    def forward() -> torch.Tensor:
+        if way == "last":
+            return assign(dim, indices, values)
+        return getattr(x, family)(dim, indices, values, way.replace("max", "amax"))
+
+    call: Call = forward
+    if backward:
+        y = forward()
+        call = lambda: torch.autograd.grad(y, values, x, retain_graph=True)
+    yield "PyTorch", lambda: repeatably(call)
+
+
 def sides(operator: str, backward: bool, shape: list[int], indices: list[int]) -> Sides:
     x = natural(torch.rand(shape, device=DEVICE) * 2 - 1)
     if operator == "cumsum":
@@ -125,6 +149,11 @@ def sides(operator: str, backward: bool, shape: list[int], indices: list[int]) -
         yield from recurrence(x)
     elif operator in ("index_select", "gather"):
         yield from indexing(operator, x, torch.tensor(indices, device=DEVICE), backward)
+    elif "_reduce " in operator:
+        yield from reducing(*operator.split(), x, torch.tensor(indices, device=DEVICE), backward)
+    elif operator == "searchsorted":
+        rows, values = torch.ones_like(x).cumsum(1), x.new_tensor(indices).reshape(len(x), -1)
+        yield "PyTorch", lambda: torch.searchsorted(rows, values)
     elif scan := getattr(x * 0.01 + 1, operator.removesuffix("_with_indices"), None):
         yield "PyTorch", lambda: scan(1)
 

@@ -22,7 +22,7 @@ pub type Operator<'a> = &'a dyn Fn(Tensor<3>) -> Tensor<3>;
 pub struct Bench {
     pub backend: Backend,
     pub device: Device,
-    shrink: usize,
+    pub shrink: usize,
     peers: Option<std::cell::RefCell<Peers>>,
     /// The most `elements * len` for which Burn's scan takes about a second.
     burn_budget: f64,

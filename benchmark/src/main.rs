@@ -39,6 +39,9 @@ struct Arguments {
     /// Divide the workloads by this, for a small or emulated device
     #[arg(long, default_value = "1")]
     shrink: std::num::NonZeroUsize,
+    /// Print one side of the section `install`, as JSON
+    #[arg(long, hide = true)]
+    installed: Option<bool>,
 }
 
 fn main() -> Result<()> {
@@ -48,6 +51,15 @@ fn main() -> Result<()> {
         return report::run();
         #[cfg(not(feature = "wgpu"))]
         anyhow::bail!("this build has no wgpu: give cargo `--features wgpu`");
+    }
+    if let Some(installed) = arguments.installed {
+        installed.then(burn_scan::install).transpose()?;
+        let backend = arguments.device[0];
+        let bench = Bench::new(backend, backend.device()?, arguments.shrink.get(), None)?;
+        return Ok(serde_json::to_writer(
+            std::io::stdout(),
+            &sections::install::time_here(&bench)?,
+        )?);
     }
     let create = |path: &PathBuf| {
         std::fs::File::create(path).with_context(|| format!("cannot write {path:?}"))
@@ -63,8 +75,10 @@ fn main() -> Result<()> {
             Bench::new(backend, device, arguments.shrink.get(), arguments.peers.as_deref())?;
         for section in sections {
             let table = section.run(&bench)?;
-            println!("{table}");
-            tables.push(table);
+            if !table.rows.is_empty() {
+                println!("{table}");
+                tables.push(table);
+            }
         }
     }
     json.map(|file| serde_json::to_writer_pretty(file, &tables)).transpose()?;

@@ -1,8 +1,12 @@
 //! The workloads. Each is `[outer, len, inner]`, taken along dim 1.
 
 mod family;
+mod indices;
+pub mod install;
 mod load;
+mod reductions;
 mod scans;
+mod searches;
 mod selects;
 mod training;
 
@@ -19,12 +23,18 @@ pub enum Section {
     Variants,
     /// One lane of each length
     Lengths,
-    /// `index_select` and `gather`
+    /// `index_select`, `take` and `gather`
     Selects,
+    /// `index_reduce` and `scatter_reduce`
+    Reductions,
+    /// `searchsorted`
+    Searches,
     /// The other scans
     Family,
     /// Forward and backward through a layer
     Training,
+    /// Burn's own operators with and without `install`, on a GPU
+    Install,
     /// All threads beside one, on a machine that has other work
     Load,
     /// Memory taken during one call
@@ -38,12 +48,18 @@ impl Section {
             Self::Variants => scans::variants(bench)?,
             Self::Lengths => scans::lengths(bench)?,
             Self::Selects => selects::run(bench)?,
+            Self::Reductions => reductions::run(bench)?,
+            Self::Searches => searches::run(bench)?,
             Self::Family => family::run(bench)?,
             Self::Training => training::run(bench)?,
+            Self::Install if bench.is_gpu() => install::run(bench)?,
+            Self::Install => Vec::new(),
             Self::Load => load::run(bench)?,
-            Self::Memory => {
-                scans::memory(bench).chain(selects::memory(bench)).collect::<Result<_>>()?
-            }
+            Self::Memory => scans::memory(bench)
+                .chain(selects::memory(bench))
+                .chain(reductions::memory(bench))
+                .chain(searches::memory(bench))
+                .collect::<Result<_>>()?,
         };
         let unit = if let Self::Memory = self { "KiB" } else { "ms" };
         Ok(Table { device: bench.backend.name(), section: format!("{self:?}"), unit, rows })

@@ -1,42 +1,15 @@
-//! `index_select` and `gather`.
+//! `index_select`, `take` and `gather`.
 
 use anyhow::Result;
-use burn::tensor::{Int, Tensor, TensorData};
-use burn_scan::{gather, index_select};
-use rand::{RngExt, SeedableRng, rngs::StdRng};
+use burn::tensor::Tensor;
+use burn_scan::{gather, index_select, take};
 
+use super::indices::{on_device, short_rows, workloads};
 use crate::bench::{Bench, Operator, tracked};
 use crate::peers::Request;
+use crate::side::Side;
 use crate::table::{KEPT, Row};
 use crate::upstream::root;
-
-/// Turns a draw from `[0, 1)` into one of so many rows.
-type Skew = fn(f64, f64) -> f64;
-const UNIFORM: Skew = |draw, rows| draw * rows;
-const ZIPF: Skew = |draw, rows| rows.powf(draw) - 1.;
-const SAME: Skew = |_, _| 0.;
-
-fn draw(count: usize, rows: usize, skew: Skew) -> Vec<i32> {
-    let random = StdRng::seed_from_u64(0).random_iter::<f64>();
-    random.take(count).map(|draw| skew(draw, rows as f64) as i32).collect()
-}
-
-fn workloads(bench: &Bench) -> [(&'static str, [usize; 3], Vec<i32>); 5] {
-    let scaled = |size: usize| bench.scaled(size);
-    let vocabulary = [1, bench.shrunk(50257), 768];
-    [
-        ("embed", vocabulary, scaled(8192), ZIPF),
-        ("embed-same", vocabulary, scaled(8192), SAME),
-        ("graph", [1, scaled(1 << 17), 16], scaled(1 << 19), UNIFORM),
-        ("flat", [1, scaled(1 << 19), 1], scaled(1 << 19), UNIFORM),
-        ("columns", [scaled(512), 8192, 1], 4096, UNIFORM),
-    ]
-    .map(|(name, shape, count, skew)| (name, shape, draw(count, shape[1], skew)))
-}
-
-fn on_device<const D: usize>(bench: &Bench, indices: &[i32], shape: [usize; D]) -> Tensor<D, Int> {
-    Tensor::from_data(TensorData::new(indices.to_vec(), shape), &bench.device)
-}
 
 fn both_passes(
     bench: &Bench,
@@ -71,13 +44,16 @@ pub fn run(bench: &Bench) -> Result<Vec<Row>> {
             request,
             [&|x| index_select(x, 1, list.clone()), &|x| x.select(1, list.clone())],
         )?);
+        let (x, ids) = (bench.random(shape), list.unsqueeze::<2>());
+        let sides = [
+            Side::new(KEPT, || (x.clone(), ids.clone()), |(x, ids)| take::<3, 2, 4, _>(x, 1, ids)),
+            Side::new("Burn", || (x.clone(), ids.clone()), |(x, ids)| x.take::<2, 4>(1, ids)),
+        ];
+        rows.push(bench.compare(format!("{name}, take"), &sides, Some(request))?);
     }
-    // As contextual position encoding does: many reads from each short row.
-    let (lanes, len, reads) = (bench.scaled(4096), 64, 512);
-    let indices = draw(lanes * reads, len, UNIFORM);
-    let each = on_device(bench, &indices, [lanes, reads, 1]);
-    let request =
-        Request { operator: "gather", backward: false, shape: [lanes, len, 1], indices: &indices };
+    let (shape, indices) = short_rows(bench);
+    let each = on_device(bench, &indices, [shape[0], indices.len() / shape[0], 1]);
+    let request = Request { operator: "gather", backward: false, shape, indices: &indices };
     rows.extend(both_passes(
         bench,
         "gather",
