@@ -7,6 +7,7 @@ mod number;
 mod offsets;
 mod output;
 mod parallel;
+mod prefetch;
 mod scan;
 mod scratch;
 mod search;

@@ -10,6 +10,7 @@ use crate::call::layout::DimOrder;
 use crate::call::refusal::Result;
 use crate::cpu::number::Number;
 use crate::cpu::output::{Finished, Output};
+use crate::cpu::prefetch::{self, ROWS_AHEAD};
 use crate::cpu::view::Source;
 use crate::cpu::{View, with_bits};
 
@@ -79,7 +80,12 @@ fn copy_rows_of<T: Copy, I: Index>(
     width: usize,
     to: &mut [MaybeUninit<T>],
 ) {
-    for (to, &index) in to.chunks_exact_mut(width).zip(indices) {
+    for (item, (to, &index)) in to.chunks_exact_mut(width).zip(indices).enumerate() {
+        if width > 1
+            && let Some(&ahead) = indices.get(item + ROWS_AHEAD)
+        {
+            prefetch::row(slab, row(ahead), width);
+        }
         let start = row(index) * width;
         to.write_copy_of_slice(&slab[start..start + width]);
     }

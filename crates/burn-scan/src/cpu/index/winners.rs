@@ -1,5 +1,6 @@
 //! The reductions in which one value wins: `Max`, `Min` and `Last`.
 
+use std::hint::select_unpredictable;
 use std::mem::MaybeUninit;
 
 use fearless_simd::Level;
@@ -11,6 +12,7 @@ use crate::call::refusal::Result;
 use crate::call::{Reduce, Reduction, Spec};
 use crate::cpu::number::{Number, is_nan};
 use crate::cpu::output::{Finished, Output};
+use crate::cpu::prefetch::{self, ROWS_AHEAD};
 use crate::cpu::{View, scratch, vectorized, with_bits, with_number};
 
 pub(super) fn run<I: Index>(
@@ -39,8 +41,14 @@ pub(super) fn run<I: Index>(
                 reduce: reduction.reduce,
                 columns,
             };
-            let take: &mut dyn FnMut(&[_]) = &mut |batch| part.take(batch, width, simd_level);
-            for_each_batch(targets.of_slab(slab), &own, row_items, take);
+            let indices = targets.of_slab(slab);
+            if width == 1 {
+                // Rows of one are never shared out.
+                return part.take_elements(indices);
+            }
+            for_each_batch(indices, &own, row_items, |batch| {
+                part.take_rows(batch, width, simd_level)
+            });
         });
         table
     });
@@ -60,41 +68,89 @@ struct Part<'a, T> {
 }
 
 impl<T: Number> Part<'_, T> {
-    fn take(&mut self, batch: &[(usize, usize)], width: usize, simd_level: Level) {
-        if width == 1 {
-            return self.take_rows(batch, 1);
+    fn take_elements<I: Index>(self, indices: &[I]) {
+        let Self { table, winners, values, mut reached, reduce, columns } = self;
+        let pairs = indices.iter().map(|&index| row(index)).zip(values);
+        match (winners, reduce) {
+            (Some(winners), _) => {
+                for (item, (row, &value)) in pairs.enumerate() {
+                    if is_first(&mut reached, row) | beats(reduce, value, table[row]) {
+                        (table[row], winners[row]) = (value, winner(item, columns));
+                    }
+                }
+            }
+            (None, Reduce::Last) => pairs.for_each(|(row, &value)| table[row] = value),
+            (None, Reduce::Max) => {
+                keep_extremes(table, &mut reached, pairs, |holder, value| holder > value)
+            }
+            (None, _) => keep_extremes(table, &mut reached, pairs, |holder, value| holder < value),
         }
+    }
+
+    fn take_rows(&mut self, batch: &[(usize, usize)], width: usize, simd_level: Level) {
+        let reduce = self.reduce;
         vectorized(
             simd_level,
             #[inline(always)]
-            || self.take_rows(batch, width),
+            || {
+                for (place, &(row, item)) in batch.iter().enumerate() {
+                    if let Some(&(ahead, _)) = batch.get(place + ROWS_AHEAD) {
+                        prefetch::row(self.table, ahead, width);
+                        self.winners
+                            .iter()
+                            .for_each(|winners| prefetch::row(winners, ahead, width));
+                    }
+                    let is_first = is_first(&mut self.reached, row);
+                    let challenge = |holder: &mut T, value: T| {
+                        let wins = is_first | beats(reduce, value, *holder);
+                        *holder = select_unpredictable(wins, value, *holder);
+                        wins
+                    };
+                    let holders = &mut self.table[row * width..][..width];
+                    let pairs = holders.iter_mut().zip(&self.values[item * width..][..width]);
+                    let Some(winners) = &mut self.winners else {
+                        pairs.for_each(|(holder, &value)| _ = challenge(holder, value));
+                        continue;
+                    };
+                    let own = winner(item, 1);
+                    for ((holder, &value), winner) in
+                        pairs.zip(&mut winners[row * width..][..width])
+                    {
+                        *winner = select_unpredictable(challenge(holder, value), own, *winner);
+                    }
+                }
+            },
         );
     }
+}
 
-    #[inline(always)]
-    fn take_rows(&mut self, batch: &[(usize, usize)], width: usize) {
-        let (is_max, is_last) = (self.reduce == Reduce::Max, self.reduce == Reduce::Last);
-        for &(row, item) in batch {
-            let is_first =
-                self.reached.get_mut(row).is_some_and(|reached| !std::mem::replace(reached, true));
-            let challenge = |holder: &mut T, value: T| {
-                let is_better = if is_max { value >= *holder } else { value <= *holder };
-                let wins = is_last | is_first | is_better | is_nan(value);
-                *holder = std::hint::select_unpredictable(wins, value, *holder);
-                wins
-            };
-            let holders = &mut self.table[row * width..][..width];
-            let pairs = holders.iter_mut().zip(&self.values[item * width..][..width]);
-            let Some(winners) = &mut self.winners else {
-                pairs.for_each(|(holder, &value)| _ = challenge(holder, value));
-                continue;
-            };
-            let own = winner(item, self.columns);
-            for ((holder, &value), winner) in pairs.zip(&mut winners[row * width..][..width]) {
-                *winner = std::hint::select_unpredictable(challenge(holder, value), own, *winner);
-            }
+/// Written so that the choice is one instruction, where [`beats`] would be a branch on the data.
+#[inline(always)]
+fn keep_extremes<'a, T: Number>(
+    table: &mut [T],
+    reached: &mut [bool],
+    pairs: impl Iterator<Item = (usize, &'a T)>,
+    holds: impl Fn(T, T) -> bool,
+) {
+    for (row, &value) in pairs {
+        let holder = table[row];
+        if is_first(reached, row) {
+            table[row] = value;
+        } else if !is_nan(holder) || is_nan(value) {
+            table[row] = if holds(holder, value) { holder } else { value };
         }
     }
+}
+
+#[inline(always)]
+fn is_first(reached: &mut [bool], row: usize) -> bool {
+    reached.get_mut(row).is_some_and(|reached| !std::mem::replace(reached, true))
+}
+
+#[inline(always)]
+fn beats<T: Number>(reduce: Reduce, later: T, holder: T) -> bool {
+    let is_better = if reduce == Reduce::Max { later >= holder } else { later <= holder };
+    (reduce == Reduce::Last) | is_better | is_nan(later)
 }
 
 /// The number that marks an item as the winner.
@@ -120,16 +176,40 @@ pub(super) fn read_won<I: Index>(
             let (flat, count) = ((slab * items + run.start) * width, run.len() * width);
             // SAFETY: these items are in no other run.
             let to = unsafe { output.slice::<MaybeUninit<Bits>>(flat, count) };
-            let indices = targets.of_slab(slab)[run.clone()].iter().zip(run);
-            for (to, (&index, item)) in to.chunks_exact_mut(width.max(1)).zip(indices) {
-                let (start, own) = ((slab * rows + row(index)) * width, winner(item, columns));
-                let from = table[start..][..width].iter().zip(&winners[start..][..width]);
-                for (to, (&value, &winner)) in to.iter_mut().zip(from) {
-                    to.write(std::hint::select_unpredictable(winner == own, value, 0));
-                }
+            let items = targets.of_slab(slab)[run.clone()].iter().zip(run);
+            let items =
+                items.map(|(&index, item)| (slab * rows + row(index), winner(item, columns)));
+            match width {
+                0 => {}
+                1 => copy_won(&table, &winners, items, 1, to),
+                _ => copy_won(&table, &winners, items, width, to),
             }
         });
     });
     // SAFETY: every item of every slab was written.
     Ok(unsafe { output.finish() })
+}
+
+/// `items` has each one's row, and its number as a winner.
+#[inline(always)]
+fn copy_won<T: Number>(
+    table: &[T],
+    winners: &[i32],
+    items: impl Iterator<Item = (usize, i32)> + Clone,
+    width: usize,
+    to: &mut [MaybeUninit<T>],
+) {
+    let mut ahead = items.clone().skip(ROWS_AHEAD);
+    for (to, (row, own)) in to.chunks_exact_mut(width).zip(items) {
+        if width > 1
+            && let Some((row, _)) = ahead.next()
+        {
+            prefetch::row(table, row, width);
+            prefetch::row(winners, row, width);
+        }
+        let from = table[row * width..][..width].iter().zip(&winners[row * width..][..width]);
+        for (to, (&value, &winner)) in to.iter_mut().zip(from) {
+            to.write(select_unpredictable(winner == own, value, T::zeroed()));
+        }
+    }
 }

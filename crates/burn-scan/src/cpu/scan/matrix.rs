@@ -1,11 +1,11 @@
 //! Rows of values, one for each slot of a tile.
 
 use crate::cpu::number::Number;
+use crate::cpu::prefetch::CACHE_LINE;
 use crate::cpu::scratch;
 
 /// Slots that are computed together: enough vectors to hide the latency of an addition.
 pub(super) const BLOCK: usize = 32;
-pub(super) const CACHE_LINE: usize = 64;
 
 pub(super) struct Matrix<V> {
     values: Vec<V>,

@@ -9,7 +9,6 @@ mod kernel;
 mod look_back;
 mod matrix;
 mod operands;
-mod prefetch;
 mod schedule;
 mod strip;
 mod tile;

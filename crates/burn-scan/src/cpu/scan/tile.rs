@@ -1,9 +1,9 @@
 //! A tile in a thread's scratch memory.
 
 use super::matrix::{Blocks, Matrix};
-use super::prefetch::Prefetch;
 use crate::algebra::MAX_INPUTS;
 use crate::cpu::number::Accumulator;
+use crate::cpu::prefetch::Prefetch;
 
 /// Slots and rows beyond the window hold stale values, on which no result depends.
 pub(super) struct Tile<V> {

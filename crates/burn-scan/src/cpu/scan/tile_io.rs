@@ -5,10 +5,10 @@ use std::ops::Range;
 use super::geometry::{Geometry, Window};
 use super::matrix::Matrix;
 use super::operands::{Operands, Reader, Writer};
-use super::prefetch::Prefetch;
 use super::tile::Tile;
 use super::transpose::Transposer;
 use crate::cpu::number::Accumulator;
+use crate::cpu::prefetch::Prefetch;
 use crate::cpu::scratch;
 
 /// Each thread has its own.

@@ -4,9 +4,9 @@ use fearless_simd::{Level, Simd, dispatch, prelude::*, u32x4};
 
 use super::geometry::Geometry;
 use super::matrix::Matrix;
-use super::prefetch::Prefetch;
 use crate::algebra::tree::FAN_OUT;
 use crate::cpu::number::Number;
+use crate::cpu::prefetch::Prefetch;
 
 pub(super) struct Transposer {
     /// For each element of a leaf, its place in the matrix if the leaf is the tile's first.

@@ -4,7 +4,8 @@ use super::block::{Block, States};
 use super::{OperatorKernel, Options};
 use crate::algebra::{MAX_OUTPUTS, Operator, Segmented};
 use crate::cpu::number::Accumulator;
-use crate::cpu::scan::matrix::{BLOCK, CACHE_LINE, Matrix};
+use crate::cpu::prefetch::CACHE_LINE;
+use crate::cpu::scan::matrix::{BLOCK, Matrix};
 use crate::cpu::scan::tile::{Tile, TileBlocks};
 
 impl<O: Operator, V: Accumulator, const SEGMENTED: bool> OperatorKernel<O, V, SEGMENTED> {
