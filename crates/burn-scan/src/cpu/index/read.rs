@@ -80,9 +80,10 @@ fn copy_rows_of<T: Copy, I: Index>(
     width: usize,
     to: &mut [MaybeUninit<T>],
 ) {
-    for (item, (to, &index)) in to.chunks_exact_mut(width).zip(indices).enumerate() {
+    let mut ahead = indices.iter().skip(ROWS_AHEAD);
+    for (to, &index) in to.chunks_exact_mut(width).zip(indices) {
         if width > 1
-            && let Some(&ahead) = indices.get(item + ROWS_AHEAD)
+            && let Some(&ahead) = ahead.next()
         {
             prefetch::row(slab, row(ahead), width);
         }
