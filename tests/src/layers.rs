@@ -12,8 +12,11 @@ const LAYERS: [(&str, &[&str]); 9] = [
     ("cpu", &["call", "algebra"]),
     // The GPU's results are compared with the CPU's.
     ("gpu/tests", &["cpu", "gpu", "call", "algebra"]),
-    ("gpu/scan/routines", &["gpu::scan::components", "gpu::limits", "gpu::tensor", "algebra"]),
-    ("gpu/scan/components", &["gpu::limits", "gpu::tensor", "algebra"]),
+    (
+        "gpu/scan/routines",
+        &["gpu::scan::components", "gpu::limits", "gpu::opaque", "gpu::view", "algebra"],
+    ),
+    ("gpu/scan/components", &["gpu::limits", "gpu::opaque", "gpu::view", "algebra"]),
     ("gpu", &["call", "algebra"]),
     ("call", &["algebra"]),
     ("algebra", &[]),
