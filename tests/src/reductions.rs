@@ -125,6 +125,7 @@ on_every_backend! {
             }
         }
         let [table, added] = [table, added].map(|input| input.floats(device).greater_elem(110));
+        assert_values(reduce(table.clone(), &indices, added.clone(), (Reduce::Max, true)).int(), &[1., 1., 0.]);
         assert_values(reduce(table, &indices, added, (Reduce::Last, true)).int(), &[0., 0., 0.]);
     }
 

@@ -104,6 +104,9 @@ impl<'a> Output<'a> {
     #[expect(clippy::mut_from_ref, reason = "threads share the output, and each owns a part")]
     #[inline]
     pub unsafe fn slice<T>(&self, flat: usize, count: usize) -> &mut [T] {
+        if count == 0 {
+            return &mut [];
+        }
         // SAFETY: `part` checks that they exist, and the caller vouches for the rest.
         unsafe { std::slice::from_raw_parts_mut(self.part(flat, count), count) }
     }

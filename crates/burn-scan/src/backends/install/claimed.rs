@@ -27,7 +27,7 @@ impl Claimed {
 }
 
 enum Step {
-    Replaced(Replacement),
+    Replaced(Box<Replacement>),
     Fused(CubeOptimization),
     Unfused,
 }
@@ -36,7 +36,7 @@ impl Step {
     /// The best step from the first of `operations`.
     fn plan(operations: &[OperationIr], device: &CubeDevice) -> Self {
         if let Some(replacement) = Replacement::of(&operations[0], device) {
-            return Self::Replaced(replacement);
+            return Self::Replaced(Box::new(replacement));
         }
         let mut fusers = FusionCubeRuntime::fusers(device.clone());
         for operation in operations {
