@@ -18,6 +18,7 @@ use log::{LevelFilter, Log, Metadata, Record};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use crate::support::devices::{flex, supported, wgpu};
+use crate::support::own_process::printed_in_own_process;
 use crate::support::*;
 
 /// How often each message or kernel has occurred.

@@ -6,7 +6,7 @@ mod gradient_loops;
 pub mod host;
 pub mod operators;
 pub mod options;
-mod own_process;
+pub mod own_process;
 pub mod reference;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -16,7 +16,7 @@ pub use burn_scan::*;
 pub use host::{Host, Random, assert_close, assert_values, values};
 pub use operators::Op;
 pub use options::Options;
-pub use own_process::{in_own_process, printed_in_own_process};
+pub use own_process::in_own_process;
 
 pub const INF: f64 = f64::INFINITY;
 pub const NAN: f64 = f64::NAN;
