@@ -70,6 +70,10 @@ impl Family for ReduceCall {
             let run = || (context.run)(&Call::Index(self.at_indices(action)), inputs);
             Ok(context.wanted[1].then(run).transpose()?.and_then(|mut outputs| outputs.pop()))
         };
+        // No value has arrived anywhere, and Burn's own operations may panic on an empty tensor.
+        if context.specs.iter().any(|spec| spec.sizes().contains(&0)) {
+            return Ok(vec![Some(upstream.clone()), read(IndexAction::Read, vec![upstream])?]);
+        }
         if reduce.selects() {
             let winners = context.outputs.get(1).cloned().flatten();
             let winners = winners.ok_or_else(|| Refusal("the winners were not kept".into()))?;
