@@ -2,7 +2,7 @@
 
 use burn_core::backend::ops::{BoolTensorOps, FloatTensorOps, IntTensorOps};
 use burn_core::backend::{Dispatch, DispatchTensor, TensorMetadata};
-use burn_core::tensor::{DType, Device, DeviceSettings, Shape};
+use burn_core::tensor::{DType, Device, DeviceSettings, Shape, Tensor};
 
 use super::Spec;
 use crate::algebra::dtype::{accumulator, readable_dtypes};
@@ -14,6 +14,14 @@ pub(crate) fn settings(tensor: &DispatchTensor) -> DeviceSettings {
 /// The type of positions along a lane: the device's default, if that is wider than I32.
 pub(crate) fn position_dtype(tensor: &DispatchTensor) -> DType {
     if settings(tensor).int_dtype == DType::I64.into() { DType::I64 } else { DType::I32 }
+}
+
+pub(crate) fn is_tracked<const D: usize>(tensor: &DispatchTensor) -> bool {
+    #[cfg(feature = "autodiff")]
+    if tensor.dtype().is_float() {
+        return Tensor::<D>::from_dispatch(tensor.clone()).is_tracked();
+    }
+    false
 }
 
 /// `Tensor::reshape` would read a size of 0 as "keep this dim".

@@ -4,7 +4,9 @@ use burn_core::tensor::{BoolStore, DType, TensorData};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use crate::algebra::OperatorId;
-use crate::call::{Call, Dims, IndexAction, IndexCall, Reduce, ReduceCall, ScanCall, Spec};
+use crate::call::{
+    Call, Dims, IndexAction, IndexCall, Reduce, ReduceCall, ScanCall, SelectiveCall, Spec,
+};
 
 pub(crate) struct Fixture {
     pub call: Call,
@@ -108,6 +110,32 @@ impl Fixture {
                 Self { call, ..Self::index(IndexAction::Add, shape, items, dtype) }
             },
         )
+    }
+
+    /// Both passes of a reverse selective scan with every input, packed as two sequences and a rest.
+    pub fn selective([len, channels, states]: [usize; 3], mask: BoolStore) -> [Self; 2] {
+        let (of_u, of_b, of_states) = ([1, len, channels], [1, len, states], [2, channels, states]);
+        let shapes: [&[usize]; 8] =
+            [&of_u, &of_u, &of_states[1..], &of_b, &of_b, &of_u, &of_states, &of_states];
+        [false, true].map(|gradient| {
+            let places = (0..shapes.len()).filter(|place| gradient || !(5..7).contains(place));
+            let mut inputs =
+                Vec::from_iter(places.map(|place| values(shapes[place], place as u64, DType::F32)));
+            // States decay.
+            inputs[1] = TensorData::new(noise(&of_u, 1).collect(), of_u);
+            inputs[2] = TensorData::new(
+                noise(shapes[2], 2).map(|rate| -rate).collect(),
+                shapes[2].to_vec(),
+            );
+            inputs.push(TensorData::from([0, 3, len as i32 - 2]));
+            let restarts =
+                TensorData::new(noise(&[len], 9).map(|value| value < 0.01).collect(), [1, len, 1]);
+            inputs.push(restarts.convert_dtype(DType::Bool(mask)));
+            Self {
+                call: Call::Selective(SelectiveCall { reverse: true, dtype: DType::F32, gradient }),
+                inputs,
+            }
+        })
     }
 
     pub fn outputs(&self) -> Vec<Spec> {

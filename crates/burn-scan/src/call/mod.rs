@@ -19,7 +19,7 @@ mod wire;
 use burn_core::tensor::DType;
 
 pub(crate) use backward::{BackwardContext, Gradients, Saves};
-pub(crate) use convert::{make_readable, position_dtype, reshape, settings};
+pub(crate) use convert::{is_tracked, make_readable, position_dtype, reshape, settings};
 pub(crate) use dims::{Dims, resolve_dim};
 pub(crate) use families::*;
 pub use index_error::IndexError;

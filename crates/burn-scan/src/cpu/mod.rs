@@ -1,6 +1,7 @@
 //! Kernels on host memory, shared by every CPU backend. They may use `call` and `algebra`.
 
 mod convert;
+mod decode;
 mod index;
 mod math;
 mod number;
@@ -11,9 +12,11 @@ mod prefetch;
 mod scan;
 mod scratch;
 mod search;
+mod selective;
 #[cfg(all(test, feature = "flex"))]
 mod tests;
 mod view;
+mod writer;
 
 use fearless_simd::Level;
 
@@ -48,7 +51,9 @@ pub(crate) fn run<T: HostTensor>(
         Call::Index(call) => vec![index::run(call, &views, &outputs[0], simd_level)?],
         Call::Reduce(call) => index::reduce(call, &views, outputs, simd_level)?,
         Call::Search(call) => vec![search::run(call, &views, &outputs[0], simd_level)?],
-        Call::Offsets(_) => vec![offsets::mark(&views[0], &outputs[0], simd_level)?],
+        Call::Offsets(call) => vec![offsets::mark(call, &views[0], &outputs[0], simd_level)?],
+        Call::Decode(call) => decode::run(call, &views, outputs, simd_level)?,
+        Call::Selective(call) => selective::run(call, &views, outputs, simd_level)?,
     };
     let tensor = |(result, spec): (Finished, &Spec)| match result {
         Finished::FirstInput => inputs.swap_remove(0),

@@ -1,15 +1,35 @@
 //! Segment offsets, checked and turned into a mask.
 
+use std::ops::Range;
+
 use fearless_simd::Level;
 
-use super::View;
 use super::output::{Finished, Output};
+use super::{View, scratch};
 use crate::call::layout::DimOrder;
 use crate::call::refusal::{Result, require};
-use crate::call::{Dims, Spec};
+use crate::call::{Dims, OffsetsCall, Spec};
 
-pub(super) fn mark(offsets: &View, mask: &Spec, simd_level: Level) -> Result<Finished> {
-    let len = mask.sizes()[0];
+pub(super) fn mark(
+    call: &OffsetsCall,
+    offsets: &View,
+    mask: &Spec,
+    simd_level: Level,
+) -> Result<Finished> {
+    let segments = segments(offsets, call.len, simd_level)?;
+    let output = Output::zeroed(mask, &DimOrder::new(&[call.len], &[1], Dims::only(0)))?;
+    for segment in segments {
+        for start in segment.step_by(call.chunk.unwrap_or(usize::MAX)) {
+            // SAFETY: `part` checks the position, and no other thread is at work.
+            unsafe { output.part::<u8>(start, 1).write(1) };
+        }
+    }
+    // SAFETY: it began as zeros.
+    Ok(unsafe { output.finish() })
+}
+
+/// The segments between the offsets, and then what follows the last. They cover `0..len`.
+pub(super) fn segments(offsets: &View, len: usize, simd_level: Level) -> Result<Vec<Range<usize>>> {
     let offsets = offsets.list::<i64>(simd_level).to_dense();
     let (first, last) = (offsets[0], offsets[offsets.len() - 1]);
     require!(first == 0, "offsets must start at 0, not {first}");
@@ -22,11 +42,8 @@ pub(super) fn mark(offsets: &View, mask: &Spec, simd_level: Level) -> Result<Fin
         );
     }
     require!(last <= len as i64, "offsets must end by the lane's length, {len}, not at {last}");
-    let output = Output::zeroed(mask, &DimOrder::new(&[len], &[1], Dims::only(0)))?;
-    for &offset in offsets.iter().take_while(|&&offset| offset < len as i64) {
-        // SAFETY: `part` checks the offset, and no other thread is at work.
-        unsafe { output.part::<u8>(offset as usize, 1).write(1) };
-    }
-    // SAFETY: it began as zeros.
-    Ok(unsafe { output.finish() })
+    let mut segments = scratch::with_capacity(offsets.len());
+    segments.extend(offsets.windows(2).map(|pair| pair[0] as usize..pair[1] as usize));
+    segments.push(last as usize..len);
+    Ok(segments)
 }

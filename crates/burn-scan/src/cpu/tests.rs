@@ -70,6 +70,15 @@ fn sums_at_every_simd_level_and_thread_count() {
 }
 
 #[test]
+fn the_selective_scan_at_every_simd_level_and_thread_count() {
+    for fixture in Fixture::selective([40, 50, 3], BoolStore::Native) {
+        assert_one_result(&fixture, &simd_levels(), &[1]);
+        let shared = run_shrunk(&fixture, Level::new(), 7, 1 << 10);
+        assert!(shared == run(&fixture, Level::new(), 1), "{:?}", fixture.call);
+    }
+}
+
+#[test]
 fn every_operator_at_every_simd_level() {
     for &operator in OperatorId::ALL {
         for (dtype, mask) in [

@@ -2,12 +2,15 @@
 //! code, and no unit turns a loop more than a few thousand times: some drivers end longer ones.
 //! They may use `call` and `algebra`.
 
+mod decode;
 mod index;
 mod limits;
+mod math;
 mod offsets;
 mod opaque;
 mod scan;
 mod search;
+mod selective;
 mod tensor;
 #[cfg(all(test, feature = "wgpu"))]
 mod tests;
@@ -37,7 +40,9 @@ pub(crate) fn run(
         Call::Index(call) => vec![index::run(call, inputs, &outputs[0], limits)],
         Call::Reduce(call) => index::reduce(call, &inputs, outputs, limits),
         Call::Search(call) => vec![search::run(call, &inputs, &outputs[0], limits)],
-        Call::Offsets(_) => vec![offsets::mark(&inputs[0], &outputs[0], limits)],
+        Call::Offsets(call) => vec![offsets::mark(call, &inputs[0], &outputs[0], limits)],
+        Call::Decode(call) => decode::run(call, &inputs, outputs, limits),
+        Call::Selective(call) => selective::run(call, &inputs, outputs, limits)?,
     })
 }
 

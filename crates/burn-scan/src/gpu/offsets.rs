@@ -1,16 +1,22 @@
-//! Segment offsets, turned into a mask.
+//! Segment offsets, turned into a mask or into the bounds of each segment.
 
+use burn_core::tensor::DType;
 use burn_cubecl::tensor::CubeTensor;
 use cubecl::prelude::*;
 
 use super::limits::{Limits, cube_dim};
-use super::tensor::{FlatTensor, buffer, scratch, sizes, types};
+use super::tensor::{FlatTensor, buffer, scratch, sequence, sizes, types};
 use super::view::FlatView;
 use crate::algebra::dtype::accumulator;
-use crate::call::Spec;
+use crate::call::{OffsetsCall, Spec};
 
-pub(super) fn mark(offsets: &CubeTensor, spec: &Spec, limits: Limits) -> CubeTensor {
-    let len = spec.sizes()[0];
+pub(super) fn mark(
+    call: &OffsetsCall,
+    offsets: &CubeTensor,
+    spec: &Spec,
+    limits: Limits,
+) -> CubeTensor {
+    let len = call.len;
     let mask = scratch(offsets, len, spec.dtype);
     if len > 0 {
         // SAFETY: a unit writes its own element, if it has one, and reads only below `count`.
@@ -23,6 +29,7 @@ pub(super) fn mark(offsets: &CubeTensor, spec: &Spec, limits: Limits) -> CubeTen
                 buffer(&mask),
                 sizes(offsets)[0],
                 len,
+                call.chunk.map_or(len, |chunk| chunk.min(len)),
                 types([offsets.dtype, accumulator(offsets.dtype, offsets.dtype), spec.dtype]),
             );
         }
@@ -30,14 +37,15 @@ pub(super) fn mark(offsets: &CubeTensor, spec: &Spec, limits: Limits) -> CubeTen
     mask
 }
 
-/// Each unit searches for its own position. No offset is used as an address, so a malformed list
-/// does no harm.
+/// Each unit searches for the start of its own segment. No offset is used as an address, so a
+/// malformed list does no harm.
 #[cube(launch_unchecked)]
 fn mark_offsets<I: Numeric, W: Numeric, M: Numeric>(
     offsets: &FlatView<I, Const<1>>,
     mask: &mut [M],
     count: usize,
     len: usize,
+    chunk: usize,
     #[define(I, W, M)] _types: [ElemType; 3],
 ) {
     if ABSOLUTE_POS < len {
@@ -45,13 +53,52 @@ fn mark_offsets<I: Numeric, W: Numeric, M: Numeric>(
         let mut low = 0usize;
         let mut high = count - 1;
         while low < high {
-            let middle = (low + high) / 2;
-            if W::cast_from(offsets.element(middle)) < position {
-                low = middle + 1;
+            let middle = high - (high - low) / 2;
+            if W::cast_from(offsets.element(middle)) <= position {
+                low = middle;
             } else {
-                high = middle;
+                high = middle - 1;
             }
         }
-        mask[ABSOLUTE_POS] = M::cast_from(W::cast_from(offsets.element(low)) == position);
+        let start = W::cast_from(offsets.element(low));
+        let is_inside = start >= W::from_int(0) && start <= position;
+        let begins_chunk = usize::cast_from(position - start) % chunk == 0;
+        mask[ABSOLUTE_POS] = M::cast_from(is_inside && begins_chunk);
+    }
+}
+
+/// The segments between the offsets, and then what follows the last. Without offsets, every
+/// segment has `len` steps.
+#[derive(CubeType, CubeLaunch)]
+pub(super) struct Segments<I: Numeric> {
+    offsets: Sequence<FlatView<I, Const<1>>>,
+    pub count: usize,
+    pub len: usize,
+}
+
+/// Also gives the `I` and the `W` of [`Segments::start`].
+pub(super) fn bind_segments<I: Numeric>(
+    offsets: Option<&CubeTensor>,
+    lanes: usize,
+    len: usize,
+) -> (SegmentsLaunch<I>, [DType; 2]) {
+    let count = offsets.map_or(lanes, |offsets| sizes(offsets)[0]);
+    let dtype = offsets.map_or(DType::I32, |offsets| offsets.dtype);
+    let views = sequence(offsets.map(|offsets| FlatTensor::list(offsets).view(1)));
+    (SegmentsLaunch::new(views, count, len), [dtype, accumulator(dtype, dtype)])
+}
+
+#[cube]
+impl<I: Numeric> Segments<I> {
+    /// The lowest step of a segment, or for `count` the end of the last. A malformed list gives some
+    /// bound of the lane.
+    pub fn start<W: Numeric>(&self, segment: usize) -> usize {
+        let mut start = segment * self.len;
+        if self.offsets.len().comptime() > 0 {
+            let offset = W::cast_from(self.offsets[0usize].element(min(segment, self.count - 1)));
+            let inside = usize::cast_from(min(max(offset, W::from_int(0)), W::cast_from(self.len)));
+            start = select(segment == 0, 0usize, select(segment < self.count, inside, self.len));
+        }
+        start
     }
 }

@@ -169,6 +169,11 @@ pub(super) fn output(beside: &CubeTensor, spec: &Spec, order: &DimOrder) -> Cube
     tensor
 }
 
+/// An uninitialised, row-major matrix on the device of `beside`.
+pub(super) fn matrix(beside: &CubeTensor, sizes: [usize; 2], dtype: DType) -> CubeTensor {
+    output(beside, &Spec { shape: Shape::new(sizes), dtype }, &DimOrder::rows(&sizes))
+}
+
 /// An uninitialised list on the device of `beside`.
 pub(super) fn scratch(beside: &CubeTensor, len: usize, dtype: DType) -> CubeTensor {
     let (client, device) = (beside.client.clone(), beside.device.clone());

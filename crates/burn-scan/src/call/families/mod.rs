@@ -1,19 +1,25 @@
 //! The families of calls, a file for each.
 
+mod decode;
 mod index;
 mod offsets;
 mod reduce;
 mod scan;
 mod search;
+mod selective;
+mod sequences;
 
 use std::fmt::Debug;
 use std::ops::Deref;
 
+pub(crate) use decode::DecodeCall;
 pub(crate) use index::{IndexAction, IndexCall};
 pub(crate) use offsets::OffsetsCall;
 pub(crate) use reduce::ReduceCall;
 pub(crate) use scan::ScanCall;
 pub(crate) use search::SearchCall;
+pub(crate) use selective::{SelectiveCall, SelectiveSizes};
+pub(crate) use sequences::{Sequences, require_mixable};
 
 use super::refusal::{Refusal, Result};
 use super::{BackwardContext, Gradients, Saves, Spec};
@@ -71,12 +77,14 @@ register! {
     Index(IndexCall),
     Reduce(ReduceCall),
     Search(SearchCall),
+    Decode(DecodeCall),
+    Selective(SelectiveCall),
 }
 
 fn wrong_count(inputs: &[Spec]) -> Refusal {
     Refusal(format!("this call cannot take {} tensors", inputs.len()))
 }
 
-fn broadcasts(from: &[usize], to: &[usize]) -> bool {
+pub(crate) fn broadcasts(from: &[usize], to: &[usize]) -> bool {
     from.len() == to.len() && from.iter().zip(to).all(|(from, to)| from == to || *from == 1)
 }

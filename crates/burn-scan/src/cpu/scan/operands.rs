@@ -5,16 +5,16 @@ use fearless_simd::Level;
 use crate::call::ScanCall;
 use crate::call::layout::{DimOrder, Lanes};
 use crate::cpu::View;
-use crate::cpu::convert::{Converter, position_writer, writer};
 use crate::cpu::number::Accumulator;
 use crate::cpu::output::Output;
 use crate::cpu::view::Source;
+use crate::cpu::writer::Writer;
 
 pub(super) struct Operands<'a, V> {
     pub inputs: Vec<Reader<'a, V>>,
     pub head: Option<Reader<'a, V>>,
     pub tail: Option<Reader<'a, V>>,
-    pub outputs: Vec<Writer<'a>>,
+    pub outputs: Vec<Writer<'a, V>>,
     /// Of the operator, which reads those that the call leaves out as zeros.
     pub declared_inputs: usize,
     pub simd_level: Level,
@@ -39,18 +39,11 @@ impl<'a, V: Accumulator> Operands<'a, V> {
             values.map(|(input, view)| Reader::Tensor(shifted(view, call.input_shift(input))));
         let mask = |steps: isize| views.iter().find(is_mask).map(|mask| shifted(mask, steps));
         let [to_head, to_tail] = call.mask_shifts();
-        let writer = |(place, output): (usize, &'a Output)| {
-            let positions = signature.is_position_output(place);
-            Writer {
-                output,
-                converter: match positions {
-                    true => position_writer::<V>(call.position_dtype),
-                    false => writer::<V>(call.dtype),
-                },
-                native: !positions && call.dtype == V::DTYPE,
-                simd_level,
-            }
-        };
+        let writer =
+            |(place, output): (usize, &'a Output)| match signature.is_position_output(place) {
+                true => Writer::of_positions(output, call.position_dtype, simd_level),
+                false => Writer::new(output, call.dtype, simd_level),
+            };
         Self {
             inputs: inputs.chain(signature.positions.then_some(Reader::Positions)).collect(),
             head: mask(to_head).map(Reader::Tensor),
@@ -144,30 +137,5 @@ fn write_positions<V: Accumulator>(lanes: &Lanes, mut first: usize, mut to: &mut
                 .for_each(|(step, row)| row.fill(position(step)));
         }
         first = 0;
-    }
-}
-
-pub(super) struct Writer<'a> {
-    output: &'a Output<'a>,
-    converter: Converter,
-    /// Stored as the accumulator's type.
-    native: bool,
-    simd_level: Level,
-}
-
-impl Writer<'_> {
-    /// Where the elements lie, if they need no conversion.
-    pub fn address<V>(&self, flat: usize, count: usize) -> Option<*mut V> {
-        self.native.then(|| self.output.part(flat, count))
-    }
-
-    /// # Safety
-    ///
-    /// `V` must be the accumulator that this was made for, and no other thread may be using these
-    /// elements.
-    pub unsafe fn write<V>(&self, flat: usize, from: &[V]) {
-        let to = self.output.part(flat, from.len());
-        // SAFETY: `part` checked the range, and the caller vouches for the rest.
-        unsafe { (self.converter)(self.simd_level, from.as_ptr().cast(), 1, to, from.len()) }
     }
 }

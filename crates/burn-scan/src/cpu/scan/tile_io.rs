@@ -4,12 +4,13 @@ use std::ops::Range;
 
 use super::geometry::{Geometry, Window};
 use super::matrix::Matrix;
-use super::operands::{Operands, Reader, Writer};
+use super::operands::{Operands, Reader};
 use super::tile::Tile;
 use super::transpose::Transposer;
 use crate::cpu::number::Accumulator;
 use crate::cpu::prefetch::Prefetch;
 use crate::cpu::scratch;
+use crate::cpu::writer::Writer;
 
 /// Each thread has its own.
 pub(super) struct TileIo<'a, V> {
@@ -116,7 +117,7 @@ impl<'a, V: Accumulator> TileIo<'a, V> {
     /// As for [`Self::store`].
     unsafe fn store_matrix(
         &mut self,
-        writer: &Writer,
+        writer: &Writer<V>,
         window: &Window,
         matrix: &Matrix<V>,
         prefetch: &mut Prefetch,

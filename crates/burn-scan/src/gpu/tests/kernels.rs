@@ -27,6 +27,21 @@ fn the_minimum_limits_change_no_result() {
 }
 
 #[test]
+fn a_selective_scan_takes_fewer_states_at_a_time_if_a_buffer_is_small() {
+    let limits = |buffer_bytes: u64| Limits { buffer_bytes, ..SMALL_GPU };
+    for fixture in Fixture::selective([1100, 2, 6], BoolStore::U32) {
+        for (got, expected) in
+            run(&fixture, limits(128 << 10)).iter().zip(run(&fixture, real_limits()))
+        {
+            got.assert_approx_eq::<f32>(&expected, Tolerance::rel_abs(1e-4, 1e-4));
+        }
+        let outcome =
+            crate::gpu::run(&fixture.call, upload(&fixture), &fixture.outputs(), limits(32 << 10));
+        assert!(outcome.is_err_and(|refusal| refusal.0.contains("a buffer of 8192 elements")));
+    }
+}
+
+#[test]
 fn an_operator_with_more_tensors_than_bindings_takes_several_launches() {
     let fixture = Fixture::scan(
         OperatorId::RecurrenceGradient,

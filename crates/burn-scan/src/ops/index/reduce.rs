@@ -1,12 +1,11 @@
 //! Reducing the values that name one element.
 
-use burn_core::backend::{DispatchTensor, TensorMetadata};
 use burn_core::tensor::kind::Basic;
 use burn_core::tensor::{AsIndex, Int, Tensor};
 
 use crate::backends::run_one;
 use crate::call::refusal::or_panic;
-use crate::call::{Call, ReduceCall, Reduction, resolve_dim};
+use crate::call::{Call, ReduceCall, Reduction, is_tracked, resolve_dim};
 
 /// `x` with the slices of `values` [reduced](crate::Reduce) into it at `indices` along `dim`:
 /// `y[.., i, ..]` is made of `x[.., i, ..]` and each `values[.., j, ..]` with `indices[j] == i`.
@@ -95,12 +94,4 @@ fn apply<const D: usize, const I: usize, K: Basic>(
     inputs.push(indices.into_dispatch());
     let output = run_one(&Call::Reduce(ReduceCall { reduction, dim, winners }), inputs);
     Tensor::from_dispatch(or_panic(function, output))
-}
-
-fn is_tracked<const D: usize>(tensor: &DispatchTensor) -> bool {
-    #[cfg(feature = "autodiff")]
-    if tensor.dtype().is_float() {
-        return Tensor::<D>::from_dispatch(tensor.clone()).is_tracked();
-    }
-    false
 }

@@ -1,15 +1,14 @@
 //! Turns a [`Scan`] and its tensors into a call.
 
-use burn_core::backend::ops::BoolTensorOps;
-use burn_core::backend::{Dispatch, DispatchTensor, TensorMetadata};
+use burn_core::backend::{DispatchTensor, TensorMetadata};
+use burn_core::tensor::Tensor;
 use burn_core::tensor::kind::Basic;
-use burn_core::tensor::{Shape, Tensor};
 
 use super::Scan;
 use crate::algebra::OperatorId;
-use crate::backends::{require_one_device, run, run_one};
+use crate::backends::run;
 use crate::call::refusal::{Result, or_panic, require};
-use crate::call::{Call, Dims, OffsetsCall, ScanCall, make_readable, position_dtype, settings};
+use crate::call::{Call, Dims, ScanCall, make_readable, position_dtype};
 
 impl Scan {
     /// The body of a public `function` with one input and one output.
@@ -50,34 +49,16 @@ impl Scan {
         if signature.positions {
             call.position_dtype = position_dtype(&inputs[0]);
         }
-        let inputs = make_readable(inputs, wanted).into_iter().chain(self.mask(&shape, dims)?);
+        let mask = self.mask(&inputs[0], dims)?;
+        let inputs = make_readable(inputs, wanted).into_iter().chain(mask);
         run(&Call::Scan(call), inputs.collect())
     }
 
-    /// Offsets and restarts as one mask.
-    fn mask(self, shape: &Shape, dims: Dims) -> Result<Option<DispatchTensor>> {
-        let restarts = self.restarts.map(|mask| *mask);
-        let Some(offsets) = self.offsets else {
-            return Ok(restarts);
-        };
-        let dtype = match &restarts {
-            Some(mask) => mask.dtype(),
-            None => settings(&offsets).bool_dtype.into(),
-        };
-        let len = dims.size(shape.as_slice());
-        let marks = run_one(&Call::Offsets(OffsetsCall { len, dtype }), vec![*offsets])?;
-        let sizes = (0..shape.rank()).map(|dim| if dims.contains(dim) { shape[dim] } else { 1 });
-        let marks = Dispatch::bool_reshape(marks, Shape::from(sizes));
-        let Some(restarts) = restarts else {
-            return Ok(Some(marks));
-        };
-        require_one_device([&marks, &restarts])?;
-        require!(
-            restarts.rank() == shape.rank() && restarts.shape().broadcast(&marks.shape()).is_ok(),
-            "`restarts` of shape {:?} does not broadcast to {:?}",
-            restarts.shape().as_slice(),
-            shape.as_slice()
-        );
-        Ok(Some(Dispatch::bool_or(marks, restarts)))
+    /// The dim of a scan that has no meaning over several, and no exclusive form.
+    pub(super) fn single_inclusive_dim(&self, rank: usize) -> Result<usize> {
+        require!(!self.exclusive, "this scan cannot be `exclusive`");
+        let dims = Vec::from_iter(self.resolve_dims(rank)?.iter());
+        require!(dims.len() == 1, "this scan takes one dim, but was given {dims:?}");
+        Ok(dims[0])
     }
 }

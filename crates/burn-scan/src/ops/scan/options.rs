@@ -31,6 +31,7 @@ pub struct Scan {
     pub(super) reverse: bool,
     pub(super) dtype: Option<DType>,
     pub(super) chunk: Option<usize>,
+    pub(super) segment_chunk: Option<usize>,
     pub(super) offsets: Option<Box<DispatchTensor>>,
     pub(super) restarts: Option<Box<DispatchTensor>>,
 }
@@ -85,6 +86,7 @@ impl Scan {
             reverse: false,
             dtype: None,
             chunk: None,
+            segment_chunk: None,
             offsets: None,
             restarts: None,
         }
@@ -167,6 +169,25 @@ impl Scan {
     pub fn offsets(self, offsets: Tensor<1, Int>) -> Self {
         let offsets = Some(Box::new(offsets.into_dispatch()));
         Self { offsets, ..self }
+    }
+
+    /// Starts afresh every `size` elements, counted from the lowest index of each segment of
+    /// [`offsets`](Self::offsets), as the chunked forms of linear attention do. Without offsets, a
+    /// lane is one segment. The bits are those of a scan with [`restarts`](Self::restarts) there.
+    ///
+    /// The scan panics if `size` is 0, or if it has [`chunks`](Self::chunks) too.
+    ///
+    /// ```
+    /// # use burn::tensor::{Device, Tensor};
+    /// # use burn_scan::{Scan, cumsum};
+    /// let device = Device::flex();
+    /// let packed = Scan::along(0).offsets(Tensor::from_ints([0, 3, 6], &device));
+    /// let counts = cumsum(Tensor::<1>::ones([6], &device), packed.segment_chunks(2));
+    /// assert_eq!(counts.into_data(), [1f32, 2., 1., 1., 2., 1.].into());
+    /// ```
+    pub fn segment_chunks(self, size: usize) -> Self {
+        let segment_chunk = Some(size);
+        Self { segment_chunk, ..self }
     }
 
     /// Starts afresh wherever `mask` is true. It marks a segment's lowest index in both directions.

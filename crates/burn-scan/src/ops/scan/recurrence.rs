@@ -1,8 +1,9 @@
-use burn_core::tensor::{DType, Tensor};
+use burn_core::tensor::Tensor;
 
 use super::Scan;
 use crate::algebra::OperatorId;
 use crate::call::refusal::{or_panic, require};
+use crate::call::require_mixable;
 
 /// The first-order recurrence `h[t] = a[t] * h[t-1] + b[t]`, with `h[-1] = initial`, or 0 without one.
 ///
@@ -12,6 +13,9 @@ use crate::call::refusal::{or_panic, require};
 ///
 /// f16, bf16 and f32 may be mixed, and the output has the type of `b`. Keep gates near 1 in f32:
 /// bf16 rounds 0.999 to 1.
+///
+/// To carry a state from one call to the next, see
+/// [`linear_recurrence_with_state`](crate::linear_recurrence_with_state).
 ///
 /// Gates may be zero or negative, and may decay past underflow. Zero times infinity counts as zero,
 /// so a zero state stays zero and a zero gate forgets an infinite state.
@@ -60,13 +64,8 @@ pub fn linear_recurrence<const D: usize>(
                 "`initial` of shape {shape:?} must have size 1 on the scanned dims"
             );
         }
-        for (name, other) in [("a", &a)].into_iter().chain(initial.iter().map(|h| ("initial", h))) {
-            let (own, other) = (b.dtype(), other.dtype());
-            require!(
-                (own == DType::F64) == (other == DType::F64),
-                "`{name}` has dtype {other:?} but `b` has {own:?}, and F64 mixes with no other"
-            );
-        }
+        let others = [("a", &a)].into_iter().chain(Some("initial").zip(initial.as_ref()));
+        require_mixable(("b", b.dtype()), others.map(|(name, other)| (name, other.dtype())))?;
         let inputs = [b, a].into_iter().chain(initial).map(Tensor::into_dispatch);
         scan.run(OperatorId::Recurrence, inputs.collect())
     };

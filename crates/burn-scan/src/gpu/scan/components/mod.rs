@@ -4,7 +4,6 @@ mod affine;
 mod ancestors;
 mod config;
 mod cube_scan;
-mod f64_math;
 mod leaf;
 mod operands;
 mod operator;

@@ -4,8 +4,8 @@ use std::ops::{BitAnd, BitOr, Not};
 
 use cubecl::prelude::*;
 
-use super::f64_math;
 use crate::algebra::{POSITION_BIAS, Value};
+use crate::gpu::math;
 use crate::gpu::opaque::{is_infinite, is_nan};
 
 define_scalar!(pub(crate) Accumulator);
@@ -75,11 +75,11 @@ impl<'a> Value for Traced<'a, Accumulator> {
     }
 
     fn exponential(self) -> Self {
-        self.with(exp::expand(self.scope, self.value))
+        self.with(math::exp::expand::<Accumulator>(self.scope, self.value))
     }
 
     fn logarithm(self) -> Self {
-        self.with(ln::expand(self.scope, self.value))
+        self.with(math::ln::expand::<Accumulator>(self.scope, self.value))
     }
 
     fn is_nan(self) -> Self::Mask {
@@ -101,26 +101,6 @@ impl<'a> Value for Traced<'a, Accumulator> {
         }
         let stops = (self.is_zero() | other.is_zero()) & !(self.is_nan() | other.is_nan());
         Self::choose(stops, self.constant(0), self.times(other))
-    }
-}
-
-#[cube]
-fn exp(value: Accumulator) -> Accumulator {
-    let element = elem_type_of::<Accumulator>();
-    if comptime![element.size() == 8] {
-        Accumulator::cast_from(f64_math::exp(f64::cast_from(value)))
-    } else {
-        value.exp()
-    }
-}
-
-#[cube]
-fn ln(value: Accumulator) -> Accumulator {
-    let element = elem_type_of::<Accumulator>();
-    if comptime![element.size() == 8] {
-        Accumulator::cast_from(f64_math::ln(f64::cast_from(value)))
-    } else {
-        value.ln()
     }
 }
 

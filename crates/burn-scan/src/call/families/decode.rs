@@ -1,0 +1,94 @@
+//! A linear recurrence with its states, as a plain loop, for decoding a step of each sequence.
+
+use burn_core::tensor::DType;
+
+use super::sequences::{Sequences, require_mixable};
+use super::{Family, broadcasts};
+use crate::algebra::dtype::accumulator;
+use crate::call::layout::DimOrder;
+use crate::call::refusal::{Refusal, Result, require};
+use crate::call::{BackwardContext, Dims, Gradients, Saves, Spec, wire};
+
+const WIRE_DECODE: u64 = 9;
+/// One segment may hold every step, and a GPU's unit then takes them all in turn.
+const MAX_STEPS: usize = 4096;
+
+/// Takes `b`, `a` and the [`Sequences`]. Gives every state, and each sequence's last.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct DecodeCall {
+    pub dim: usize,
+    pub reverse: bool,
+    pub dtype: DType,
+}
+
+impl DecodeCall {
+    /// Checks a recurrence of any length, and describes its last states.
+    pub fn describe_last(&self, inputs: &[Spec]) -> Result<Spec> {
+        let ([b, a], sequences) = Sequences::split(inputs)?;
+        let rank = b.sizes().len();
+        Dims::resolve(&[-1], rank)?;
+        require!(self.dim < rank, "dim {} is out of range for a tensor of rank {rank}", self.dim);
+        require!(
+            broadcasts(a.sizes(), b.sizes()),
+            "`a` of shape {:?} does not broadcast to `b` of shape {:?}",
+            a.sizes(),
+            b.sizes()
+        );
+        let initial = sequences.initial.map(|initial| ("initial", initial.dtype));
+        require_mixable(("b", b.dtype), [("a", a.dtype)].into_iter().chain(initial))?;
+        require_mixable(("b", b.dtype), [("dtype", self.dtype)])?;
+        let mut last = Spec { shape: b.shape.clone(), dtype: accumulator(b.dtype, self.dtype) };
+        last.shape[self.dim] = sequences.segments(b.shape[self.dim])?.unwrap_or(1);
+        sequences.check(&last, b.sizes())?;
+        Ok(last)
+    }
+
+    /// Whether there are steps, and no more of them than states.
+    pub fn suits(&self, b: &Spec, last: &Spec) -> bool {
+        !b.sizes().contains(&0) && b.shape[self.dim] <= last.shape[self.dim].min(MAX_STEPS)
+    }
+
+    /// Row-major. With a single state in each lane, all the lanes lie side by side.
+    pub fn order(&self, b: &Spec, last: &Spec) -> DimOrder {
+        let mut order = DimOrder::new(b.sizes(), &vec![0; b.sizes().len()], Dims::only(self.dim));
+        if last.shape[self.dim] == 1 {
+            (order.outer, order.inner) = (1, order.outer * order.inner);
+        }
+        order
+    }
+}
+
+impl Family for DecodeCall {
+    fn describe_outputs(&self, inputs: &[Spec]) -> Result<Vec<Spec>> {
+        let (last, b) = (self.describe_last(inputs)?, &inputs[0]);
+        require!(self.suits(b, &last), "`b` of shape {:?} is not a decoding step", b.sizes());
+        Ok(vec![Spec { shape: b.shape.clone(), dtype: self.dtype }, last])
+    }
+
+    fn may_reuse_input(&self) -> bool {
+        false
+    }
+
+    fn encode(&self) -> Vec<u64> {
+        vec![WIRE_DECODE, self.dim as u64, self.reverse.into(), wire::dtype_id(self.dtype)]
+    }
+
+    fn decode(words: &[u64]) -> Option<Self> {
+        let [WIRE_DECODE, dim, reverse, dtype] = *words else {
+            return None;
+        };
+        Some(Self {
+            dim: wire::size(dim)?,
+            reverse: wire::flag(reverse)?,
+            dtype: wire::dtype(dtype)?,
+        })
+    }
+
+    fn saves(&self, _inputs: &[Spec], _wanted: &[bool]) -> Saves {
+        Saves::default()
+    }
+
+    fn backward(&self, _context: BackwardContext) -> Result<Gradients> {
+        Err(Refusal("a tracked recurrence is a scan, and not this call".into()))
+    }
+}

@@ -1,0 +1,169 @@
+//! Mamba's selective scan (Gu and Dao, arXiv 2312.00752), and its gradient.
+
+use burn_core::backend::ops::FloatTensorOps;
+use burn_core::backend::{Dispatch, DispatchTensor, TensorMetadata};
+use burn_core::tensor::{DType, Shape};
+
+use super::sequences::{Sequences, require_mixable};
+use super::{Call, Family};
+use crate::algebra::dtype::accumulator;
+use crate::call::convert::sum_to;
+use crate::call::refusal::{Refusal, Result, require};
+use crate::call::{BackwardContext, Gradients, Saves, Spec, wire};
+
+const WIRE_SELECTIVE: u64 = 10;
+const NAMES: [&str; 5] = ["u", "delta", "a", "b", "c"];
+
+/// Takes `u`, `delta`, `a`, `b`, `c` and the [`Sequences`]. Gives `y` and the last states.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct SelectiveCall {
+    pub reverse: bool,
+    /// Of `y`.
+    pub dtype: DType,
+    /// The call then takes the gradients of both outputs after `c`, and gives that of each float
+    /// input. That of `initial` has the shape and the type of the last states.
+    pub gradient: bool,
+}
+
+/// The sizes of a call that has been checked.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct SelectiveSizes {
+    pub batch: usize,
+    pub len: usize,
+    pub channels: usize,
+    pub states: usize,
+    pub groups: usize,
+    /// The sequences that have a state: the batch's, or the segments between the offsets.
+    pub entries: usize,
+}
+
+impl SelectiveSizes {
+    pub fn steps(&self) -> usize {
+        self.batch * self.len
+    }
+
+    pub fn channels_in_group(&self) -> usize {
+        self.channels / self.groups
+    }
+
+    pub fn of_states(&self) -> [usize; 3] {
+        [self.entries, self.channels, self.states]
+    }
+
+    /// The shape that a mask of restarts broadcasts to.
+    pub fn of_restarts(&self) -> [usize; 3] {
+        [self.batch, self.len, 1]
+    }
+}
+
+impl SelectiveCall {
+    /// The place of the first of the [`Sequences`].
+    pub fn required_inputs(&self) -> usize {
+        NAMES.len() + if self.gradient { 2 } else { 0 }
+    }
+
+    /// Checks a scan of any size, even an empty one, and describes `y` and the last states.
+    pub fn describe_scan(&self, inputs: &[Spec]) -> Result<(SelectiveSizes, [Spec; 2])> {
+        let (values, sequences) = match self.gradient {
+            true => Sequences::split::<7>(inputs).map(|(all, rest)| (&all[..NAMES.len()], rest))?,
+            false => Sequences::split::<5>(inputs).map(|(all, rest)| (&all[..], rest))?,
+        };
+        let [u, delta, a, b, c] = std::array::from_fn(|place| values[place].sizes());
+        let (&[batch, len, channels], &[_, states], &[_, _, width]) = (u, a, b) else {
+            return Err(Refusal(format!(
+                "`u`, `a` and `b` cannot have shapes {u:?}, {a:?} and {b:?}"
+            )));
+        };
+        require!(delta == u, "`delta` has shape {delta:?} but `u` has {u:?}");
+        require!(
+            a[0] == channels && states > 0,
+            "`a` of shape {a:?} must have a row of states for each of the {channels} channels of `u`"
+        );
+        require!(
+            b[..2] == u[..2] && width > 0 && width.is_multiple_of(states),
+            "`b` of shape {b:?} must be [{batch}, {len}, groups * {states}]"
+        );
+        require!(c == b, "`c` has shape {c:?} but `b` has {b:?}");
+        let groups = width / states;
+        require!(
+            channels.is_multiple_of(groups),
+            "{channels} channels cannot be shared equally between the {groups} groups of `b`"
+        );
+        let floats = NAMES.into_iter().zip(values).chain(Some("initial").zip(sequences.initial));
+        let dtypes = floats.map(|(name, input)| (name, input.dtype));
+        require_mixable(("u", values[0].dtype), dtypes.chain([("dtype", self.dtype)]))?;
+
+        let segments = sequences.segments(len)?;
+        require!(
+            segments.is_none() || batch == 1,
+            "with `offsets` the batch must be 1, but `u` has shape {u:?}"
+        );
+        let entries = segments.unwrap_or(batch);
+        let sizes = SelectiveSizes { batch, len, channels, states, groups, entries };
+        let y = Spec { shape: values[0].shape.clone(), dtype: self.dtype };
+        let last =
+            Spec { shape: Shape::new(sizes.of_states()), dtype: accumulator(y.dtype, y.dtype) };
+        sequences.check(&last, &sizes.of_restarts())?;
+        Ok((sizes, [y, last]))
+    }
+}
+
+impl Family for SelectiveCall {
+    fn describe_outputs(&self, inputs: &[Spec]) -> Result<Vec<Spec>> {
+        let (_, outputs) = self.describe_scan(inputs)?;
+        require!(!inputs[0].sizes().contains(&0), "`u` has no elements");
+        if !self.gradient {
+            return Ok(outputs.into());
+        }
+        let (values, upstream) = inputs.split_at(NAMES.len());
+        for (given, output) in upstream.iter().zip(&outputs) {
+            require!(given.shape == output.shape, "{given:?} is no gradient of {output:?}");
+            require_mixable(("u", inputs[0].dtype), [("upstream", given.dtype)])?;
+        }
+        let initial = Sequences::of(&upstream[2..], |input| input.dtype).initial;
+        Ok(values.iter().chain(initial.and(Some(&outputs[1]))).cloned().collect())
+    }
+
+    fn may_reuse_input(&self) -> bool {
+        false
+    }
+
+    fn encode(&self) -> Vec<u64> {
+        vec![WIRE_SELECTIVE, self.reverse.into(), wire::dtype_id(self.dtype), self.gradient.into()]
+    }
+
+    fn decode(words: &[u64]) -> Option<Self> {
+        let [WIRE_SELECTIVE, reverse, dtype, gradient] = *words else {
+            return None;
+        };
+        Some(Self {
+            reverse: wire::flag(reverse)?,
+            dtype: wire::dtype(dtype)?,
+            gradient: wire::flag(gradient)?,
+        })
+    }
+
+    /// No state is saved. The kernels compute them again, a few steps at a time.
+    fn saves(&self, inputs: &[Spec], _wanted: &[bool]) -> Saves {
+        Saves { inputs: (0..inputs.len()).collect(), outputs: Vec::new() }
+    }
+
+    fn backward(&self, mut context: BackwardContext) -> Result<Gradients> {
+        require!(!self.gradient, "there is no second derivative");
+        let (_, outputs) = self.describe_scan(&context.specs)?;
+        let inputs = (0..context.specs.len()).map(|input| context.input(input));
+        let mut inputs: Vec<DispatchTensor> = inputs.collect::<Result<_>>()?;
+        let device = inputs[0].device();
+        for (place, Spec { shape, dtype }) in outputs.into_iter().enumerate() {
+            let upstream = context.upstream.get_mut(place).and_then(Option::take);
+            let zeros = || Dispatch::float_zeros(shape, &device, dtype.into());
+            inputs.insert(NAMES.len() + place, upstream.unwrap_or_else(zeros));
+        }
+        let gradients = (context.run)(&Call::Selective(Self { gradient: true, ..*self }), inputs)?;
+        let inputs = context.specs.iter().zip(context.wanted);
+        let finish = |(gradient, (spec, wanted)): (DispatchTensor, (&Spec, bool))| {
+            wanted.then(|| sum_to(gradient, spec))
+        };
+        Ok(gradients.into_iter().zip(inputs).map(finish).collect())
+    }
+}

@@ -1,0 +1,82 @@
+//! What the calls that carry a state from one piece of a sequence to the next have in common.
+
+use burn_core::tensor::DType;
+
+use super::offsets::count_segments;
+use super::{broadcasts, wrong_count};
+use crate::algebra::dtype::is_integer;
+use crate::call::Spec;
+use crate::call::refusal::{Result, require};
+
+/// The inputs that may end such a call, in this order. Their kinds tell them apart.
+pub(crate) struct Sequences<'a, T> {
+    pub initial: Option<&'a T>,
+    pub offsets: Option<&'a T>,
+    /// A cut lies just below each marked index, and a state that crosses one becomes zero.
+    pub restarts: Option<&'a T>,
+}
+
+impl<'a, T> Sequences<'a, T> {
+    pub fn of(optional: &'a [T], dtype: impl Fn(&T) -> DType) -> Self {
+        let mut rest = optional.iter().peekable();
+        Self {
+            initial: rest.next_if(|input| dtype(input).is_float()),
+            offsets: rest.next_if(|input| is_integer(dtype(input))),
+            restarts: rest.next_if(|input| dtype(input).is_bool()),
+        }
+    }
+}
+
+impl<'a> Sequences<'a, Spec> {
+    /// The inputs that every such call has, and the others.
+    pub(super) fn split<const N: usize>(inputs: &'a [Spec]) -> Result<(&'a [Spec; N], Self)> {
+        let (required, optional) = inputs.split_first_chunk().ok_or_else(|| wrong_count(inputs))?;
+        let found = Self::of(optional, |input| input.dtype);
+        match [found.initial, found.offsets, found.restarts].iter().flatten().count() {
+            count if count == optional.len() => Ok((required, found)),
+            _ => Err(wrong_count(inputs)),
+        }
+    }
+
+    /// How many segments of a lane of `len` steps have a state, if there are offsets.
+    pub(super) fn segments(&self, len: usize) -> Result<Option<usize>> {
+        self.offsets.map(|offsets| count_segments(offsets, len)).transpose()
+    }
+
+    /// Checks `initial` against the `last` state, and `restarts` against the shape of the `steps`.
+    pub(super) fn check(&self, last: &Spec, steps: &[usize]) -> Result<()> {
+        if let Some(initial) = self.initial {
+            require!(
+                broadcasts(initial.sizes(), last.sizes()),
+                "`initial` of shape {:?} does not broadcast to the states' shape {:?}, which has one entry for each {}",
+                initial.sizes(),
+                last.sizes(),
+                if self.offsets.is_some() { "segment of `offsets`" } else { "sequence" }
+            );
+        }
+        if let Some(restarts) = self.restarts {
+            require!(
+                broadcasts(restarts.sizes(), steps),
+                "`restarts` of shape {:?} does not broadcast to {steps:?}",
+                restarts.sizes()
+            );
+        }
+        Ok(())
+    }
+}
+
+/// f16, bf16 and f32 may be mixed.
+pub(crate) fn require_mixable<'a>(
+    (first_name, first): (&str, DType),
+    others: impl IntoIterator<Item = (&'a str, DType)>,
+) -> Result<()> {
+    require!(first.is_float(), "`{first_name}` has dtype {first:?}, which is no float");
+    for (name, other) in others {
+        require!(other.is_float(), "`{name}` has dtype {other:?}, which is no float");
+        require!(
+            (first == DType::F64) == (other == DType::F64),
+            "`{name}` has dtype {other:?} but `{first_name}` has {first:?}, and F64 mixes with no other"
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,51 @@
+//! The selective scan. A block of neighbouring channels walks a sequence with its states in cache,
+//! and the arithmetic runs across those channels.
+
+mod backward;
+mod block;
+mod forward;
+mod operands;
+
+use burn_core::tensor::DType;
+use fearless_simd::Level;
+
+use super::View;
+use super::number::Accumulator;
+use super::output::{Finished, Output};
+use super::writer::Writer;
+use crate::call::layout::DimOrder;
+use crate::call::refusal::Result;
+use crate::call::{SelectiveCall, Spec};
+use operands::Operands;
+
+pub(super) fn run(
+    call: &SelectiveCall,
+    inputs: &[View],
+    specs: &[Spec],
+    simd_level: Level,
+) -> Result<Vec<Finished>> {
+    match call.dtype {
+        DType::F64 => scan::<f64>(call, inputs, specs, simd_level),
+        _ => scan::<f32>(call, inputs, specs, simd_level),
+    }
+}
+
+fn scan<V: Accumulator>(
+    call: &SelectiveCall,
+    inputs: &[View],
+    specs: &[Spec],
+    simd_level: Level,
+) -> Result<Vec<Finished>> {
+    let operands = Operands::<V>::new(call, inputs, simd_level)?;
+    let outputs = specs.iter().map(|spec| Output::new(spec, &DimOrder::rows(spec.sizes())));
+    let outputs: Vec<Output> = outputs.collect::<Result<_>>()?;
+    let writers = outputs.iter().zip(specs);
+    let writers =
+        Vec::from_iter(writers.map(|(output, spec)| Writer::new(output, spec.dtype, simd_level)));
+    match call.gradient {
+        true => backward::run(&operands, &writers),
+        false => forward::run(&operands, &writers),
+    }
+    // SAFETY: the sequences cover every step and every entry, and each one's tasks every channel.
+    Ok(outputs.into_iter().map(|output| unsafe { output.finish() }).collect())
+}

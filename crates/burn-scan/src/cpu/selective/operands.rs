@@ -1,0 +1,248 @@
+//! A call's inputs, and how its work is cut into tasks, blocks of channels and tiles of steps.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use bytemuck::Zeroable;
+use fearless_simd::Level;
+
+use super::block::{Block, WIDTH};
+use crate::call::layout::DimOrder;
+use crate::call::refusal::Result;
+use crate::call::{SelectiveCall, SelectiveSizes, Sequences, Spec};
+use crate::cpu::number::{Accumulator, Number};
+use crate::cpu::parallel::{for_each_task, threads_for};
+use crate::cpu::view::Source;
+use crate::cpu::writer::Writer;
+use crate::cpu::{View, offsets, scratch};
+
+/// The steps that are loaded together, and that the backward pass computes again together.
+pub(super) const TILE: usize = 16;
+
+pub(super) type Tile<V> = [Block<V>; TILE];
+
+pub(super) struct Operands<'a, V: Number> {
+    pub sizes: SelectiveSizes,
+    pub simd_level: Level,
+    /// Each one's steps, counted through the batch.
+    pub sequences: Vec<Range<usize>>,
+    pub u: Source<'a, V>,
+    pub delta: Source<'a, V>,
+    pub a: Source<'a, V>,
+    pub initial: Option<Source<'a, V>>,
+    /// The gradients of `y` and of the last states, in a backward pass.
+    pub upstream: Vec<Source<'a, V>>,
+    b: Cow<'a, [V]>,
+    c: Cow<'a, [V]>,
+    restarts: Option<Cow<'a, [u8]>>,
+    reverse: bool,
+}
+
+/// A run of the channels of one group, in one sequence.
+#[derive(Clone)]
+pub(super) struct Task {
+    pub sequence: usize,
+    pub group: usize,
+    pub channels: Range<usize>,
+}
+
+/// One step of a group.
+pub(super) struct Step<'a, V> {
+    pub b: &'a [V],
+    pub c: &'a [V],
+    /// Whether the state becomes zero just before this step, or just after it, in scan order.
+    pub cut_before: bool,
+    pub cut_after: bool,
+}
+
+fn rows<'a, V: Number>(view: &'a View, full: &[usize], simd_level: Level) -> Source<'a, V> {
+    view.source(&DimOrder::rows(full), full, simd_level)
+}
+
+impl<'a, V: Accumulator> Operands<'a, V> {
+    pub fn new(call: &SelectiveCall, inputs: &'a [View], simd_level: Level) -> Result<Self> {
+        let specs: Vec<Spec> = inputs.iter().map(|view| view.spec.clone()).collect();
+        let (sizes, _) = call.describe_scan(&specs)?;
+        let (required, optional) = inputs.split_at(call.required_inputs());
+        let Sequences { initial, offsets, restarts } =
+            Sequences::of(optional, |view| view.spec.dtype);
+        let whole = |view: &'a View| rows::<V>(view, view.spec.sizes(), simd_level);
+        Ok(Self {
+            sizes,
+            simd_level,
+            sequences: match offsets {
+                Some(offsets) => offsets::segments(offsets, sizes.len, simd_level)?,
+                None => {
+                    (0..sizes.batch).map(|row| row * sizes.len..(row + 1) * sizes.len).collect()
+                }
+            },
+            u: whole(&inputs[0]),
+            delta: whole(&inputs[1]),
+            a: whole(&inputs[2]),
+            b: whole(&inputs[3]).to_dense(),
+            c: whole(&inputs[4]).to_dense(),
+            upstream: required[5..].iter().map(whole).collect(),
+            initial: initial.map(|view| rows(view, &sizes.of_states(), simd_level)),
+            restarts: restarts.map(|mask| rows(mask, &sizes.of_restarts(), simd_level).to_dense()),
+            reverse: call.reverse,
+        })
+    }
+
+    /// A task sums the gradients of `b` and `c` over its own channels. With this many, those partial
+    /// sums take half as much memory as `u`. It does not depend on the threads, so no bit does.
+    fn channels_in_task(&self) -> usize {
+        (4 * self.sizes.states).next_multiple_of(WIDTH)
+    }
+
+    pub fn tasks_in_group(&self) -> usize {
+        self.sizes.channels_in_group().div_ceil(self.channels_in_task())
+    }
+
+    /// Tasks are numbered by sequence, then by group, then by channel.
+    pub fn task(&self, number: usize) -> Task {
+        let (lane, place) = (number / self.tasks_in_group(), number % self.tasks_in_group());
+        let (sequence, group) = (lane / self.sizes.groups, lane % self.sizes.groups);
+        let [first, end] = [group, group + 1].map(|group| group * self.sizes.channels_in_group());
+        let start = first + place * self.channels_in_task();
+        Task { sequence, group, channels: start..end.min(start + self.channels_in_task()) }
+    }
+
+    pub fn tasks(&self) -> usize {
+        self.sequences.len() * self.sizes.groups * self.tasks_in_group()
+    }
+
+    pub fn for_each_task<S>(
+        &self,
+        scratch: impl Fn() -> S + Sync,
+        work: impl Fn(&mut S, usize) + Sync,
+    ) {
+        let threads = threads_for(self.u.elements.saturating_mul(self.sizes.states));
+        for_each_task(self.tasks(), threads, scratch, work);
+    }
+
+    /// A block of zeros for each state.
+    pub fn zeros(&self, copies: usize) -> Vec<Block<V>> {
+        scratch::zeroed(copies.saturating_mul(self.sizes.states))
+    }
+}
+
+impl Task {
+    pub fn blocks<'a, V: Number>(
+        &self,
+        operands: &'a Operands<'a, V>,
+    ) -> impl Iterator<Item = Walk<'a, V>> {
+        self.channels.clone().step_by(WIDTH).map(move |start| Walk {
+            operands,
+            sequence: self.sequence,
+            group: self.group,
+            channels: start..self.channels.end.min(start + WIDTH),
+        })
+    }
+}
+
+/// A block of channels in one sequence. A *place* counts its steps in scan order.
+pub(super) struct Walk<'a, V: Number> {
+    pub operands: &'a Operands<'a, V>,
+    sequence: usize,
+    group: usize,
+    pub channels: Range<usize>,
+}
+
+impl<'a, V: Accumulator> Walk<'a, V> {
+    /// The places in each tile.
+    pub fn tiles(
+        &self,
+    ) -> impl DoubleEndedIterator<Item = Range<usize>> + ExactSizeIterator + use<V> {
+        let len = self.operands.sequences[self.sequence].len();
+        (0..len).step_by(TILE).map(move |start| start..len.min(start + TILE))
+    }
+
+    /// The step at a place, counted through the batch.
+    #[inline(always)]
+    pub fn index(&self, place: usize) -> usize {
+        let steps = &self.operands.sequences[self.sequence];
+        if self.operands.reverse { steps.end - 1 - place } else { steps.start + place }
+    }
+
+    #[inline(always)]
+    pub fn step(&self, place: usize) -> Step<'a, V> {
+        let (operands, index) = (self.operands, self.index(place));
+        let states = operands.sizes.states;
+        let row = (index * operands.sizes.groups + self.group) * states;
+        let is_cut = operands.restarts.as_ref().is_some_and(|restarts| restarts[index] != 0);
+        Step {
+            b: &operands.b[row..][..states],
+            c: &operands.c[row..][..states],
+            cut_before: is_cut && !operands.reverse,
+            cut_after: is_cut && operands.reverse,
+        }
+    }
+
+    fn flat(&self, place: usize) -> usize {
+        self.index(place) * self.operands.sizes.channels + self.channels.start
+    }
+
+    /// Reads a tensor with the shape of `u`. Channels past the block's last are zero.
+    pub fn load(&self, source: &Source<V>, places: Range<usize>) -> Tile<V> {
+        let mut tile = Tile::zeroed();
+        for (block, place) in tile.iter_mut().zip(places) {
+            let (flat, width) = (self.flat(place), self.channels.len());
+            match source.borrow(flat, width).and_then(|values| values.first_chunk()) {
+                Some(values) => block.0 = *values,
+                None => source.read(flat, &mut block.0[..width]),
+            }
+        }
+        tile
+    }
+
+    /// # Safety
+    ///
+    /// No other thread may be writing this block.
+    pub unsafe fn store(&self, writer: &Writer<V>, places: Range<usize>, tile: &Tile<V>) {
+        for (block, place) in tile.iter().zip(places) {
+            // SAFETY: the caller vouches for the block.
+            unsafe { writer.write(self.flat(place), &block.0[..self.channels.len()]) };
+        }
+    }
+
+    /// The sequence's entry in the states, unless it is what follows the last offset.
+    pub fn entry(&self) -> Option<usize> {
+        (self.sequence < self.operands.sizes.entries).then_some(self.sequence)
+    }
+
+    /// Reads one entry of `[entries, channels, states]` as a block for each state, or else zeros.
+    pub fn load_states(&self, from: Option<(&Source<V>, usize)>, states: &mut [Block<V>]) {
+        states.fill(Block::zeroed());
+        let Some((source, entry)) = from else { return };
+        let mut rows = scratch::zeroed(self.channels.len() * states.len());
+        source.read(self.first_state(entry), &mut rows);
+        for (channel, row) in rows.chunks(states.len()).enumerate() {
+            states.iter_mut().zip(row).for_each(|(block, &value)| block.0[channel] = value);
+        }
+    }
+
+    pub fn load_initial(&self, states: &mut [Block<V>]) {
+        self.load_states(self.operands.initial.as_ref().zip(self.entry()), states);
+    }
+
+    /// The block's states, channel by channel.
+    pub fn rows(&self, states: &[Block<V>]) -> impl Iterator<Item = V> {
+        (0..self.channels.len())
+            .flat_map(move |channel| states.iter().map(move |block| block.0[channel]))
+    }
+
+    /// # Safety
+    ///
+    /// No other thread may be writing this block.
+    pub unsafe fn store_states(&self, writer: &Writer<V>, states: &[Block<V>]) {
+        if let Some(entry) = self.entry() {
+            // SAFETY: the caller vouches for the block.
+            unsafe { writer.write(self.first_state(entry), &Vec::from_iter(self.rows(states))) };
+        }
+    }
+
+    fn first_state(&self, entry: usize) -> usize {
+        let sizes = &self.operands.sizes;
+        (entry * sizes.channels + self.channels.start) * sizes.states
+    }
+}

@@ -1,0 +1,58 @@
+//! The selective scan.
+//!
+//! Sequences are cut into *spans* of steps, and a unit walks one channel of one span with its states
+//! in registers. So that spans can run side by side, each is first walked from zero, and a linear
+//! recurrence over those totals gives the state that each one starts from. The backward pass does
+//! the same for the gradient of the states, from the other end.
+//!
+//! A *round* of launches takes a few of the states, so no kernel's size depends on their number.
+
+mod backward;
+mod job;
+mod pack;
+mod spans;
+mod walk;
+
+use burn_cubecl::kernel::cast;
+use burn_cubecl::tensor::CubeTensor;
+
+use super::limits::Limits;
+use super::tensor;
+use crate::call::layout::DimOrder;
+use crate::call::refusal::Result;
+use crate::call::{SelectiveCall, Spec};
+use job::Job;
+
+pub(super) fn run(
+    call: &SelectiveCall,
+    inputs: &[CubeTensor],
+    specs: &[Spec],
+    limits: Limits,
+) -> Result<Vec<CubeTensor>> {
+    let job = Job::new(call, inputs, limits)?;
+    // Each round adds to `y`, or to the gradients of `u` and `delta`, which are rounded only once.
+    let summed = if job.rounds() == 1 { 0 } else { 1 + usize::from(call.gradient) };
+    let output = |(place, spec): (usize, &Spec)| {
+        let dtype = if place < summed { job.accumulator } else { spec.dtype };
+        tensor::output(&inputs[0], &Spec { dtype, ..spec.clone() }, &DimOrder::rows(spec.sizes()))
+    };
+    let outputs = Vec::from_iter(specs.iter().enumerate().map(output));
+    for round in 0..job.rounds() {
+        let first_state = round * job.layout.states;
+        pack::parameters(&job, first_state);
+        let starts = walk::starts(&job, first_state, false);
+        if call.gradient {
+            walk::save_checkpoints(&job, &starts, &walk::starts(&job, first_state, true));
+            backward::run(&job, first_state, &outputs);
+            pack::gradients(&job, first_state, &outputs);
+        } else {
+            walk::scan(&job, first_state, &starts, &outputs);
+        }
+    }
+    let finish =
+        |(output, spec): (CubeTensor, &Spec)| match output.dtype.size() == spec.dtype.size() {
+            true => CubeTensor { dtype: spec.dtype, ..output },
+            false => cast(output, spec.dtype),
+        };
+    Ok(outputs.into_iter().zip(specs).map(finish).collect())
+}

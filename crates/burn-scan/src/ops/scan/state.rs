@@ -1,0 +1,198 @@
+use burn_core::backend::DispatchTensor;
+use burn_core::tensor::{Bool, Int, Tensor, kind::Basic, s};
+
+use super::Scan;
+use crate::algebra::OperatorId;
+use crate::backends::{require_one_device, run};
+use crate::call::refusal::{Result, or_panic};
+use crate::call::{Call, DecodeCall, Dims, Spec, is_tracked, position_dtype};
+use crate::ops::index::{index_add, index_select};
+
+/// [`linear_recurrence`](crate::linear_recurrence) of one piece of a sequence: gives every `h[t]`,
+/// and the last state, which is the `initial` of the next piece.
+///
+/// The last state has size 1 on the scanned dim, and is f32 (f64 for f64), so a sequence that is fed
+/// in pieces in half precision gives what the whole gives, but for rounding. With
+/// [`offsets`](Scan::offsets) it has an entry for each segment, and `initial` has one or as many. An
+/// empty segment hands its state on. Steps after the last offset start from zero, and have no entry.
+///
+/// [`restarts`](Scan::restarts) and chunks start again from zero, where those of `linear_recurrence`
+/// start from `initial`. A cut lies just below its index. One at a piece's lowest index therefore
+/// forgets `initial`, or in a reverse scan makes the last state zero.
+///
+/// If nothing is tracked, a decoding step is one launch: that is a single step, or with offsets up
+/// to 4096 steps and no more than there are segments.
+///
+/// # Gradient
+///
+/// That of `linear_recurrence`, through both outputs.
+///
+/// # Panics
+///
+/// As `linear_recurrence` does, if `initial` has the wrong number of entries, and if the scan is
+/// exclusive or over several dims.
+///
+/// # Example
+///
+/// ```
+/// use burn::tensor::{Device, Tensor};
+/// use burn_scan::linear_recurrence_with_state;
+///
+/// let floats = |values: &[f32]| Tensor::<1>::from_floats(values, &Device::flex());
+/// let (_, state) = linear_recurrence_with_state(floats(&[0.5]), floats(&[4., 2.]), None, 0);
+/// let (h, _) = linear_recurrence_with_state(floats(&[0.5]), floats(&[1.]), Some(state), 0);
+/// assert_eq!(h.into_data(), [3f32].into());
+/// ```
+#[track_caller]
+#[must_use]
+pub fn linear_recurrence_with_state<const D: usize>(
+    a: Tensor<D>,
+    b: Tensor<D>,
+    initial: Option<Tensor<D>>,
+    scan: impl Into<Scan>,
+) -> (Tensor<D>, Tensor<D>) {
+    or_panic("linear_recurrence_with_state", recur(a, b, initial, scan.into()))
+}
+
+fn recur<const D: usize>(
+    a: Tensor<D>,
+    b: Tensor<D>,
+    initial: Option<Tensor<D>>,
+    scan: Scan,
+) -> Result<(Tensor<D>, Tensor<D>)> {
+    let dim = scan.single_inclusive_dim(D)?;
+    let call = DecodeCall { dim, reverse: scan.reverse, dtype: scan.dtype.unwrap_or(b.dtype()) };
+    let floats = [&b, &a].into_iter().chain(&initial).cloned().map(Tensor::into_dispatch);
+    let mut inputs = Vec::from_iter(floats.chain(scan.offsets.as_deref().cloned()));
+    let restarts = scan.mask_of_restarts(&inputs[0], Dims::only(dim))?;
+    inputs.extend(restarts.clone());
+    let positions = position_dtype(&inputs[0]);
+    let last = call.describe_last(&Vec::from_iter(inputs.iter().map(Spec::of)))?;
+    require_one_device(&inputs)?;
+    if call.suits(&Spec::of(&inputs[0]), &last) && !inputs.iter().any(is_tracked::<D>) {
+        return run(&Call::Decode(call), inputs).map(pair);
+    }
+    // Nothing else may hold `b` if it is to be scanned in place.
+    drop(inputs);
+
+    // Both outputs come from states that nothing has rounded.
+    let scan = scan.dtype(last.dtype);
+    let (states, last) = if b.dims().contains(&0) || last.sizes().contains(&0) {
+        (states(a, b.clone(), None, scan)?, unchanged(initial, &last, &b))
+    } else if scan.offsets.is_none() && restarts.is_none() {
+        let end = if scan.reverse { 0 } else { b.dims()[dim] as i64 - 1 };
+        let end = Tensor::full([1], end, (&b.device(), positions));
+        let states = states(a, b, initial, scan)?;
+        (states.clone(), index_select(states, dim, end))
+    } else {
+        Segments::new(&scan, &b, restarts, dim, last).recur(a, b, initial, scan)?
+    };
+    Ok((states.cast(call.dtype), last))
+}
+
+pub(super) fn pair<const D: usize>(mut outputs: Vec<DispatchTensor>) -> (Tensor<D>, Tensor<D>) {
+    let last = Tensor::from_dispatch(outputs.remove(1));
+    (Tensor::from_dispatch(outputs.remove(0)), last)
+}
+
+/// The `last` states of sequences that have no steps, on the device of `beside`.
+pub(super) fn unchanged<const D: usize>(
+    initial: Option<Tensor<D>>,
+    last: &Spec,
+    beside: &Tensor<D>,
+) -> Tensor<D> {
+    match initial.filter(|_| !last.sizes().contains(&0)) {
+        Some(initial) => initial.cast(last.dtype).expand(last.shape.clone()),
+        None => Tensor::zeros(last.shape.clone(), (&beside.device(), last.dtype)),
+    }
+}
+
+fn states<const D: usize>(
+    a: Tensor<D>,
+    b: Tensor<D>,
+    initial: Option<Tensor<D>>,
+    scan: Scan,
+) -> Result<Tensor<D>> {
+    let inputs = [b, a].into_iter().chain(initial).map(Tensor::into_dispatch);
+    Ok(Tensor::from_dispatch(scan.run(OperatorId::Recurrence, inputs.collect())?.swap_remove(0)))
+}
+
+/// The segments that have a state. Each list and mask has an entry for each.
+struct Segments<const D: usize> {
+    dim: usize,
+    last: Spec,
+    /// The first and the last step in scan order. An empty segment names some step of the lane.
+    ends: [Tensor<1, Int>; 2],
+    is_empty: Tensor<D, Bool>,
+    /// Whether a cut lies below the segment's lowest index.
+    is_cut: Option<Tensor<D, Bool>>,
+}
+
+impl<const D: usize> Segments<D> {
+    fn new(
+        scan: &Scan,
+        b: &Tensor<D>,
+        restarts: Option<DispatchTensor>,
+        dim: usize,
+        last: Spec,
+    ) -> Self {
+        let (len, positions) = (b.dims()[dim] as i64, position_dtype(&b.clone().into_dispatch()));
+        let [starts, ends] = match scan.offsets.as_deref() {
+            Some(offsets) => {
+                let offsets = Tensor::<1, Int>::from_dispatch(offsets.clone()).cast(positions);
+                [offsets.clone().slice(s![..-1]), offsets.slice(s![1..])]
+            }
+            None => [0, len].map(|bound| Tensor::full([1], bound, (&b.device(), positions))),
+        };
+        let along: [usize; D] =
+            std::array::from_fn(|own| if own == dim { last.shape[dim] } else { 1 });
+        let is_empty = ends.clone().lower_equal(starts.clone()).reshape(along);
+        let mut ends = [starts, ends - 1].map(|steps| steps.clamp(0, len - 1));
+        let is_cut = restarts.map(|restarts| {
+            at(Tensor::<D, Bool>::from_dispatch(restarts), dim, &ends[0]).expand(last.shape.clone())
+        });
+        if scan.reverse {
+            ends.reverse();
+        }
+        Self { dim, is_empty: is_empty.expand(last.shape.clone()), ends, is_cut, last }
+    }
+
+    /// Adds what each initial state leaves after its first gate to `b`, and then scans from zero.
+    fn recur(
+        self,
+        a: Tensor<D>,
+        mut b: Tensor<D>,
+        initial: Option<Tensor<D>>,
+        scan: Scan,
+    ) -> Result<(Tensor<D>, Tensor<D>)> {
+        let Self { dim, last, ends: [first_steps, last_steps], is_empty, is_cut } = self;
+        let (has_initial, reverse) = (initial.is_some(), scan.reverse);
+        let initial = unchanged(initial, &last, &b);
+        if has_initial {
+            let is_unused = match is_cut.clone().filter(|_| !reverse) {
+                Some(is_cut) => is_cut.bool_or(is_empty.clone()),
+                None => is_empty.clone(),
+            };
+            let gates = at(a.clone(), dim, &first_steps).cast(last.dtype).expand(last.shape);
+            let [gates, used] = [gates, initial.clone()].map(|x| x.mask_fill(is_unused.clone(), 0));
+            // A recurrence of single steps, so that a zero gate forgets an infinite state here too.
+            let carried = states(gates, used.zeros_like(), Some(used), Scan::along(dim).chunks(1))?;
+            b = index_add(b.cast(last.dtype), dim, first_steps, carried);
+        }
+        let states = states(a, b, None, scan)?;
+        let mut last = index_select(states.clone(), dim, last_steps);
+        if let Some(is_cut) = is_cut.filter(|_| reverse) {
+            last = last.mask_fill(is_cut, 0);
+        }
+        Ok((states, last.mask_where(is_empty, initial)))
+    }
+}
+
+/// The entries of `x` at `steps`, unless it is broadcast along the dim.
+fn at<const D: usize, K: Basic>(
+    x: Tensor<D, K>,
+    dim: usize,
+    steps: &Tensor<1, Int>,
+) -> Tensor<D, K> {
+    if x.dims()[dim] == 1 { x } else { index_select(x, dim, steps.clone()) }
+}
