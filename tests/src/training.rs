@@ -31,7 +31,7 @@ fn initial() -> Transformer {
 /// A few steps, so that the position embeddings are no longer zero.
 fn trained(device: &Device) -> Transformer {
     let (learning, batch) = (device.clone().autodiff(), examples(2, 0));
-    train(initial().train().fork(&learning), 5, || Batch::new(&batch, &learning))
+    train(initial().train().fork(&learning), 5, |model| model.loss(Batch::new(&batch, &learning)))
         .expect("a schedule")
 }
 

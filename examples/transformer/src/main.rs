@@ -1,6 +1,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use burn::tensor::{Int, Tensor};
 use clap::{Parser, ValueEnum};
 use rand::{SeedableRng, rngs::StdRng};
 use transformer::device::Backend;
@@ -45,20 +46,20 @@ fn main() -> Result<()> {
 
     if let Some(corpus) = corpus {
         let steps = arguments.steps.unwrap_or(corpus.steps());
-        let batch = || Batch::new(&corpus.examples(text::BATCH, random), &learning);
-        let model = train(text::config(contextual).init(&learning), steps, batch)?;
-        println!("sample:\n{}\n", corpus.sample(&model, random, &device)?);
-        println!("byte-frequency entropy: {:.3}", corpus.entropy);
-        println!("held-out bits per byte: {:.3}", corpus.held_out_bits_per_byte(&model, &device));
+        let model = train(text::config(contextual).init(&learning), steps, |model| {
+            model.loss(Batch::new(&corpus.examples(text::BATCH, random), &learning))
+        })?;
+        let predict = |bytes: &[u8]| {
+            let context = &bytes[bytes.len() - text::CONTEXT..];
+            model.predict(Tensor::<1, Int>::from_data(context, &device).unsqueeze())
+        };
+        corpus.report(|tokens| model.forward(tokens), predict, random, &device)?;
     } else {
         let steps = arguments.steps.unwrap_or(counting::STEPS);
-        let batch = || {
-            Batch::new(
-                &counting::examples(counting::BATCH, counting::TRAINING_NO_OPS, random),
-                &learning,
-            )
-        };
-        let model = train(counting::config(contextual).init(&learning), steps, batch)?;
+        let model = train(counting::config(contextual).init(&learning), steps, |model| {
+            let examples = counting::examples(counting::BATCH, counting::TRAINING_NO_OPS, random);
+            model.loss(Batch::new(&examples, &learning))
+        })?;
         println!("held-out error: {:.1}%", counting::held_out_error(&model, random, &device));
     }
     Ok(())

@@ -9,9 +9,9 @@ use rand::distr::weighted::WeightedIndex;
 use rand::{RngExt, rngs::StdRng};
 
 use crate::attention::CopeAttentionConfig;
-use crate::model::{Batch, Example, Transformer, TransformerConfig};
+use crate::model::{Batch, Example, TransformerConfig, cross_entropy};
 
-const CONTEXT: usize = 64;
+pub const CONTEXT: usize = 64;
 /// A context and the byte after it.
 const WINDOW: usize = CONTEXT + 1;
 /// One piece of the file in this many is held out.
@@ -32,7 +32,7 @@ pub struct Corpus {
     training: Vec<u8>,
     held_out: Vec<Example>,
     /// Of the whole file's byte frequencies, in bits.
-    pub entropy: f64,
+    entropy: f64,
 }
 
 impl Corpus {
@@ -71,26 +71,44 @@ impl Corpus {
         (0..count).map(|_| example(window())).collect()
     }
 
-    pub fn held_out_bits_per_byte(&self, model: &Transformer, device: &Device) -> f64 {
+    /// Prints a sample, and how well the model predicts. `forward` gives the logits after each token,
+    /// and `predict` those after all the bytes so far.
+    pub fn report(
+        &self,
+        forward: impl Fn(Tensor<2, Int>) -> Tensor<3>,
+        predict: impl FnMut(&[u8]) -> Tensor<2>,
+        random: &mut StdRng,
+        device: &Device,
+    ) -> Result<()> {
+        println!("sample:\n{}\n", self.sample(predict, random)?);
+        println!("byte-frequency entropy: {:.3}", self.entropy);
+        println!("held-out bits per byte: {:.3}", self.held_out_bits_per_byte(forward, device));
+        Ok(())
+    }
+
+    fn held_out_bits_per_byte(
+        &self,
+        forward: impl Fn(Tensor<2, Int>) -> Tensor<3>,
+        device: &Device,
+    ) -> f64 {
         let nats = |examples: &[Example]| {
-            model.loss(Batch::new(examples, device)).into_scalar::<f64>() * examples.len() as f64
+            let Batch { tokens, targets } = Batch::new(examples, device);
+            cross_entropy(forward(tokens), targets).into_scalar::<f64>() * examples.len() as f64
         };
         let total: f64 = self.held_out.chunks(64).map(nats).sum();
         total / self.held_out.len() as f64 / std::f64::consts::LN_2
     }
 
     /// Continues a held-out passage.
-    pub fn sample(
+    fn sample(
         &self,
-        model: &Transformer,
+        mut predict: impl FnMut(&[u8]) -> Tensor<2>,
         random: &mut StdRng,
-        device: &Device,
     ) -> Result<String> {
         const TEMPERATURE: f32 = 0.7;
         let mut bytes = self.held_out[0].tokens.clone();
         for _ in 0..300 {
-            let context = Tensor::<1, Int>::from_data(&bytes[bytes.len() - CONTEXT..], device);
-            let odds = softmax(model.predict(context.unsqueeze()) / TEMPERATURE, 1).into_data();
+            let odds = softmax(predict(&bytes) / TEMPERATURE, 1).into_data();
             let next = WeightedIndex::new(odds.iter::<f32>()).context("training diverged")?;
             bytes.push(random.sample(next) as u8);
         }

@@ -11,8 +11,6 @@ use burn::optim::{AdamWConfig, GradientsParams, ModuleOptimizer};
 use burn::prelude::*;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::model::{Batch, Transformer};
-
 const PEAK_RATE: f64 = 0.01;
 
 pub fn optimizer() -> ModuleOptimizer {
@@ -36,16 +34,16 @@ pub fn one_cycle(steps: usize) -> Result<ModuleLrScheduler> {
 }
 
 /// Returns the trained model without its autodiff.
-pub fn train(
-    mut model: Transformer,
+pub fn train<M: Module>(
+    mut model: M,
     steps: usize,
-    mut next_batch: impl FnMut() -> Batch,
-) -> Result<Transformer> {
+    mut loss_of_next_batch: impl FnMut(&M) -> Tensor<1>,
+) -> Result<M> {
     let (mut optimizer, mut schedule) = (optimizer(), one_cycle(steps)?);
     let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} steps, {eta} left, {msg}")?;
     let progress = ProgressBar::new(steps as u64).with_style(style);
     for step in 0..steps {
-        let loss = model.loss(next_batch());
+        let loss = loss_of_next_batch(&model);
         let gradients = GradientsParams::from_grads(loss.backward(), &model);
         model = optimizer.step(schedule.step(), model, gradients);
         // Reading the loss waits for the device.
