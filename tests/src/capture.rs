@@ -5,6 +5,7 @@
 use burn::tensor::capture;
 
 use crate::support::devices::is_gpu;
+use crate::support::sequences::{Model, on};
 use crate::support::*;
 
 /// `function` must not upload anything.
@@ -41,6 +42,19 @@ on_every_backend! {
                     assert_replays(inputs[0].clone(), scan, op);
                     assert_replays(inputs[0].clone(), |x| with_gradient(x, scan), op);
                 }
+            }
+        });
+    }
+
+    fn sequence_models(device) {
+        in_own_process(&[], || {
+            let options = Options { offsets: Some(vec![0, 1, 1, 3]), ..Options::along(1) };
+            let scan = options.scan(device);
+            for model in [Model::Recurrence, Model::Selective { states: 3, groups: 1 }, Model::Associative] {
+                let inputs = on(&model.inputs([1, 3, 2], &options, &mut Random::new(44)), device);
+                let apply = |x: Tensor<2>| model.apply(&[&[x.unsqueeze()], &inputs[1..]].concat(), scan.clone()).0.squeeze_dim(0);
+                assert_replays(inputs[0].clone().squeeze_dim(0), apply, &model);
+                assert_replays(inputs[0].clone().squeeze_dim(0), |x| with_gradient(x, apply), &model);
             }
         });
     }

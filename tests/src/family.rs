@@ -42,7 +42,18 @@ on_every_backend! {
     fn with_every_kind_of_cut_at_once(device) {
         let offsets = Some(vec![0, 0, 15, 16, 17, 17, 256, 599, 600, 600]);
         assert_family([2, 600, 3], &Options { offsets: offsets.clone(), ..Options::along(1) }, device);
+        assert_family([2, 600, 3], &Options { offsets: offsets.clone(), segment_chunk: Some(7), ..Options::along(1) }, device);
         assert_family([2, 600, 3], &Options { offsets, chunk: Some(300), ..with_restarts([1, 600, 1], 90) }, device);
+    }
+
+    fn segment_chunks_have_the_bits_of_restarts(device) {
+        let x = Random::new(7).signed([2, 600, 3]).floats(device);
+        for (offsets, size) in [(Some(vec![0, 5, 5, 300, 590]), 64), (None, 50), (Some(vec![0, 9]), usize::MAX)] {
+            let options = Options::<3> { offsets, segment_chunk: Some(size), ..Options::along(1) };
+            let marks = (0..600).map(|step| f64::from(options.restarts_at(([0; 3], step))));
+            let restarts = Options { restarts: Some(Host { shape: [1, 600, 1], values: marks.collect() }), ..Options::along(1) };
+            assert_values(cumsum(x.clone(), options.scan(device)), &values(cumsum(x.clone(), restarts.scan(device))));
+        }
     }
 
     fn on_lanes_that_are_split(device) {

@@ -4,7 +4,9 @@
 #[macro_use]
 mod support;
 
+mod associative;
 mod capture;
+mod carried_states;
 mod family;
 mod field_cases;
 mod gpu_scale;
@@ -23,6 +25,7 @@ mod reductions;
 mod refusals;
 mod remote;
 mod search;
+mod selective;
 mod semantics;
 mod special_values;
 mod summation_order;

@@ -6,6 +6,7 @@ use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 
 use crate::support::devices::{FLOATS, is_gpu, supported};
 use crate::support::reference::{add_at, f32_sums, read_at};
+use crate::support::sequences::{Model, on};
 use crate::support::*;
 
 const MAX_RANK: usize = 4;
@@ -156,6 +157,37 @@ impl<'a, const D: usize> Setting<'a, D> {
         op.assert_matches_loop(&inputs, &self.options, if dtype.size() == 2 { 8e-3 } else { 1e-4 });
     }
 
+    /// The case's first three axes, scanned along the second.
+    fn sequence_models_equal_their_loops(self) {
+        let mut case = self.case.clone();
+        case.axes = case.axes.iter().cycle().take(3).cloned().collect();
+        for (dim, (axis, most)) in case.axes.iter_mut().zip([2, 150, 18]).enumerate() {
+            (axis.scanned, axis.size) = (dim == 1, axis.size.min(most));
+        }
+        let mut setting = Setting::<3>::new(&case, self.device);
+        let [batch, len, channels] = setting.shape;
+        let Setting { options, random, .. } = &mut setting;
+        options.exclusive = false;
+        options.restarts = case.masked.then(|| random.mask([batch, len, 1], 9));
+        if batch == 1 {
+            let ends =
+                random.integers([3], 0..len as i64 + 1).values.into_iter().map(|end| end as i32);
+            let mut offsets = Vec::from_iter(ends.chain([0]));
+            offsets.sort();
+            options.offsets = Some(offsets);
+            options.segment_chunk = options.chunk.take_if(|_| case.exclusive);
+        }
+        let groups = if channels % 2 == 0 { 2 } else { 1 };
+        let models =
+            [Model::Recurrence, Model::Selective { states: 2, groups }, Model::Associative];
+        let model = models[case.seed as usize % models.len()];
+        let mut inputs = on(&model.inputs([batch, len, channels], options, random), self.device);
+        (inputs[0], inputs[1]) = (setting.view(-1., 1.), setting.view(0., 1.));
+        let held = Vec::from_iter(inputs.iter().cloned().map(values));
+        model.assert_matches_loop(&inputs, &setting.options, 1e-4);
+        inputs.into_iter().zip(held).for_each(|(input, before)| assert_values(input, &before));
+    }
+
     fn indices(&mut self) -> (usize, [Host<D>; 2]) {
         let dim = self.options.dims[0];
         let len = self.shape[dim] as i64;
@@ -301,6 +333,7 @@ macro_rules! properties {
 properties!(
     sums_equal_the_tree,
     scans_equal_their_loops,
+    sequence_models_equal_their_loops,
     indexing_equals_its_loops,
     reductions_and_searches_equal_their_loops,
     backward_is_the_adjoint,

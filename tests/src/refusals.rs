@@ -17,6 +17,8 @@ on_every_backend! {
         refuse(&["dim 1 is repeated in [1, -1]"], Scan::over([1, -1]));
         refuse(&["no dim"], Scan::over(Vec::<usize>::new()));
         refuse(&["chunks", "1 element or more"], Scan::along(1).chunks(0));
+        refuse(&["chunks", "1 element or more"], Scan::along(1).segment_chunks(0));
+        refuse(&["`chunks` and `segment_chunks`"], Scan::along(1).chunks(2).segment_chunks(2));
         refuse(&["I32", "F32", "floats stay floats"], Scan::along(1).dtype(DType::I32));
         assert_refused(&["F32", "I32"], || cummax(matrix(device).int().cast(DType::I32), Scan::along(1).dtype(DType::F32)));
         let mask = Tensor::<2>::ones([2, 4], device).greater_elem(0);

@@ -14,6 +14,7 @@ use tokio::runtime::Runtime;
 
 use crate::support::devices::{FLOATS, INTEGERS, flex, wgpu};
 use crate::support::gradient_check::{Function, by_backward};
+use crate::support::sequences::{Model, cuts};
 use crate::support::*;
 
 /// Stops when dropped.
@@ -73,6 +74,13 @@ fn assert_every_operator(remote: &Device, local: &Device) {
         let positions =
             |device: &Device| values(cummin_with_indices(x.floats(device), options.scan(device)).1);
         assert_eq!(positions(remote), positions(local));
+    }
+    for model in [Model::Recurrence, Model::Selective { states: 3, groups: 1 }, Model::Associative]
+    {
+        // With restarts, and with chunks in reverse. Five steps in five segments are a decoding step.
+        for options in [2, 9].map(|case| cuts(5).swap_remove(case)) {
+            same(&model.function(&options), &model.inputs([1, 5, 2], &options, &mut random));
+        }
     }
     crate::gradients::for_each_indexing(same);
     let x = ints::<2>([[1, 2], [3, 4]], remote);

@@ -8,6 +8,7 @@ pub mod operators;
 pub mod options;
 pub mod own_process;
 pub mod reference;
+pub mod sequences;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 

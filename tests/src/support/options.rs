@@ -11,6 +11,7 @@ pub struct Options<const D: usize> {
     pub exclusive: bool,
     pub reverse: bool,
     pub chunk: Option<usize>,
+    pub segment_chunk: Option<usize>,
     pub offsets: Option<Vec<i32>>,
     pub restarts: Option<Host<D>>,
 }
@@ -29,6 +30,7 @@ impl<const D: usize> Options<D> {
             exclusive: false,
             reverse: false,
             chunk: None,
+            segment_chunk: None,
             offsets: None,
             restarts: None,
         }
@@ -44,6 +46,9 @@ impl<const D: usize> Options<D> {
         let mut scan = Scan::over(&self.dims).exclusive(self.exclusive).reverse(self.reverse);
         if let Some(size) = self.chunk {
             scan = scan.chunks(size);
+        }
+        if let Some(size) = self.segment_chunk {
+            scan = scan.segment_chunks(size);
         }
         if let Some(offsets) = &self.offsets {
             let data = TensorData::new(offsets.clone(), [offsets.len()]);
@@ -77,9 +82,16 @@ impl<const D: usize> Options<D> {
         }
     }
 
-    fn starts_segment(&self, (place, position): Member<D>) -> bool {
+    fn starts_segment(&self, member: Member<D>) -> bool {
+        self.restarts_at(member) || self.offsets.iter().flatten().any(|&at| at as usize == member.1)
+    }
+
+    /// Whether a cut other than an offset lies just below the member.
+    pub fn restarts_at(&self, (place, position): Member<D>) -> bool {
+        let offsets = self.offsets.iter().flatten().map(|&at| at as usize);
+        let start = offsets.filter(|&at| at <= position).max().unwrap_or(0);
         self.chunk.is_some_and(|size| position % size == 0)
-            || self.offsets.as_ref().is_some_and(|offsets| offsets.contains(&(position as i32)))
+            || self.segment_chunk.is_some_and(|size| (position - start) % size == 0)
             || self.restarts.as_ref().is_some_and(|mask| mask.at(place) != 0.)
     }
 }
