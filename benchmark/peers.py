@@ -9,16 +9,21 @@ import os
 import statistics
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import torch
 import torch.utils.deterministic
+
+if TYPE_CHECKING:
+    from jax import Array
 
 DEVICE = sys.argv[1]
 GPU = DEVICE == "cuda"
 SLOW_MS = 400
 SAMPLING_SECONDS = 0.04
 GPU_BATCH = 10
+STATES = 16
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 # The repeatable mode would also fill each new tensor, which is no part of a kernel.
 torch.utils.deterministic.fill_uninitialized_memory = False
@@ -76,18 +81,61 @@ def cumsum(x: torch.Tensor, backward: bool) -> Sides:
         yield "JAX", lambda: scan(values)
 
 
+def compose(earlier: "Sequence[Array]", later: "Sequence[Array]") -> "Sequence[Array]":
+    """Of two affine maps."""
+    return earlier[0] * later[0], earlier[1] * later[0] + later[1]
+
+
 def recurrence(x: torch.Tensor) -> Sides:
     if installed("jax"):
         import jax
 
-        Pair = tuple[jax.Array, jax.Array]
-
-        def compose(earlier: Pair, later: Pair) -> Pair:
-            return earlier[0] * later[0], earlier[1] * later[0] + later[1]
-
         scan = jax.jit(lambda pair: jax.lax.associative_scan(compose, pair, axis=1)[1])
         pair = jax.numpy.from_dlpack(x * 0.001 + 0.999), jax.numpy.from_dlpack(x)
         yield "JAX", lambda: scan(pair)
+
+
+def selective(u: torch.Tensor, backward: bool) -> Sides:
+    """Mamba's scan as a loop over tokens, and in JAX as an associative scan too."""
+    batch, steps, channels = u.shape
+    b, c = torch.rand(2, batch, steps, STATES, device=DEVICE) * 2 - 1
+    inputs = [u, torch.rand_like(u) * 0.1, torch.rand(channels, STATES, device=DEVICE) * -2, b, c]
+
+    def looped() -> object:
+        leaves = u, delta, a, b, c = [x.detach().requires_grad_(backward) for x in inputs]
+        h, outputs = u.new_zeros(batch, channels, STATES), []
+        for x, step, b_t, c_t in zip(*(x.unbind(1) for x in (u, delta, b, c))):
+            h = (step[..., None] * a).exp() * h + (step * x)[..., None] * b_t[:, None]
+            outputs.append((h * c_t[:, None]).sum(2))
+        y = torch.stack(outputs, 1)
+        return torch.autograd.grad(y.sum(), leaves) if backward else y
+
+    yield "PyTorch", looped
+    if installed("jax"):
+        import jax
+
+        Arrays = Sequence[jax.Array]
+
+        def terms(u: jax.Array, delta: jax.Array, a: jax.Array, b: jax.Array) -> Arrays:
+            return jax.numpy.exp(delta[..., None] * a), (delta * u)[..., None] * b[..., None, :]
+
+        def parallel(arrays: Arrays) -> jax.Array:
+            states = jax.lax.associative_scan(compose, terms(*arrays[:4]), axis=1)[1]
+            return (states * arrays[4][:, :, None]).sum(3)
+
+        def sequential(arrays: Arrays) -> jax.Array:
+            def advance(h: jax.Array, token: Arrays) -> Arrays:
+                gate, added = terms(token[0], token[1], arrays[2], token[2])
+                h = gate * h + added
+                return h, (h * token[3][:, None]).sum(2)
+
+            tokens = [arrays[place].swapaxes(0, 1) for place in (0, 1, 3, 4)]
+            return jax.lax.scan(advance, jax.numpy.zeros((batch, channels, STATES)), tokens)[1]
+
+        arrays = [jax.numpy.from_dlpack(x.clone()) for x in inputs]
+        for name, layer in ("JAX", parallel), ("JAX, loop", sequential):
+            call = jax.jit(jax.grad(lambda arrays: layer(arrays).sum()) if backward else layer)
+            yield name, lambda: jax.block_until_ready(call(arrays))
 
 
 def repeatably(call: Call) -> object:
@@ -147,6 +195,8 @@ def sides(operator: str, backward: bool, shape: list[int], indices: list[int]) -
         yield from cumsum(x, backward)
     elif operator == "linear_recurrence":
         yield from recurrence(x)
+    elif operator == "selective_scan":
+        yield from selective(x, backward)
     elif operator in ("index_select", "gather"):
         yield from indexing(operator, x, torch.tensor(indices, device=DEVICE), backward)
     elif "_reduce " in operator:

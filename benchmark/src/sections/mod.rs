@@ -8,6 +8,7 @@ mod reductions;
 mod scans;
 mod searches;
 mod selects;
+mod sequences;
 mod training;
 
 use anyhow::Result;
@@ -31,6 +32,8 @@ pub enum Section {
     Searches,
     /// The other scans
     Family,
+    /// `selective_scan`, `associative_scan` and a decoding step
+    Sequences,
     /// Forward and backward through a layer
     Training,
     /// Burn's own operators with and without `install`, on a GPU
@@ -51,6 +54,7 @@ impl Section {
             Self::Reductions => reductions::run(bench)?,
             Self::Searches => searches::run(bench)?,
             Self::Family => family::run(bench)?,
+            Self::Sequences => sequences::run(bench)?,
             Self::Training => training::run(bench)?,
             Self::Install if bench.is_gpu() => install::run(bench)?,
             Self::Install => Vec::new(),
@@ -59,6 +63,7 @@ impl Section {
                 .chain(selects::memory(bench))
                 .chain(reductions::memory(bench))
                 .chain(searches::memory(bench))
+                .chain(sequences::memory(bench)?.into_iter().map(Ok))
                 .collect::<Result<_>>()?,
         };
         let unit = if let Self::Memory = self { "KiB" } else { "ms" };
