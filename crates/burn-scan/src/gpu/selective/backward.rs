@@ -8,6 +8,7 @@ use cubecl::prelude::*;
 use super::job::{Job, Shape, channels_in_cube, rows};
 use super::spans::{Span, TILE};
 use crate::gpu::math::exp;
+use crate::gpu::opaque::{opaque, zero as hidden_zero};
 use crate::gpu::tensor::{buffer, types};
 use crate::gpu::view::FlatView;
 
@@ -56,9 +57,8 @@ struct Tile<A: Float> {
     of_input: Array<A>,
     /// The part of the gradient of `delta` that comes through the gates.
     through_gates: Array<A>,
-    /// A bit for each step, set if the state becomes zero just before it, or just after it.
-    cuts_before: u32,
-    cuts_after: u32,
+    /// A bit for each step, set if the state becomes zero just before it, and one for the tile's end.
+    cuts: u32,
 }
 
 #[cube]
@@ -94,28 +94,31 @@ impl<A: Float> Tile<A> {
     ) -> (A, A) {
         let unit = UNIT_POS as usize;
         let mut before = Array::<A>::new(TILE);
+        // Bits that were tested once for all the states would each take a register.
+        let cuts = self.cuts | (first as u32 & hidden_zero());
         let mut h = checkpoint;
         #[unroll]
         for row in 0..TILE {
-            before[row] = unless_cut::<A>(h, self.cuts_before, row, has_restarts);
+            before[row] = unless_cut::<A>(h, cuts, row, has_restarts);
             h = exp::<A>(self.delta[row] * a) * before[row] + self.input[row] * staged[first + row];
             terms[(TILE + row) * stride + unit] = h * self.upstream[row];
-            h = unless_cut::<A>(h, self.cuts_after, row, has_restarts);
         }
-        let mut g = gradient;
+        // The gates and `b` take fewer registers if the compiler does not see that it has had them.
+        let (a, first) = (opaque::<A>(a), first + hidden_zero() as usize);
+        let cuts = cuts ^ hidden_zero();
+        let mut g = unless_cut::<A>(gradient, cuts, TILE, has_restarts);
         let mut of_a = A::from_int(0);
         #[unroll]
         for done in 0..TILE {
             let row = comptime![TILE - 1 - done];
-            g = unless_cut::<A>(g, self.cuts_after, row, has_restarts)
-                + self.upstream[row] * staged[first + TILE + row];
+            g += self.upstream[row] * staged[first + TILE + row];
             terms[row * stride + unit] = g * self.input[row];
             self.of_input[row] += g * staged[first + row];
             g *= exp::<A>(self.delta[row] * a);
             let of_exponent = g * before[row];
             self.through_gates[row] += of_exponent * a;
             of_a += of_exponent * self.delta[row];
-            g = unless_cut::<A>(g, self.cuts_before, row, has_restarts);
+            g = unless_cut::<A>(g, cuts, row, has_restarts);
         }
         (g, of_a)
     }
@@ -125,9 +128,11 @@ impl<A: Float> Tile<A> {
 #[cube]
 fn sum_row<A: Float>(terms: &Shared<[A]>, first: usize, #[comptime] units: usize) -> A {
     let mut sums = Vector::<A, Const<4>>::new(A::from_int(0));
-    #[unroll]
-    for term in 0..units {
-        sums.insert(term % 4, sums.extract(term % 4) + terms[first + term]);
+    for start in range_stepped(first, first + units, 8usize) {
+        #[unroll]
+        for term in 0..8usize {
+            sums.insert(term % 4, sums.extract(term % 4) + terms[start + term]);
+        }
     }
     (sums.extract(0usize) + sums.extract(1usize)) + (sums.extract(2usize) + sums.extract(3usize))
 }
@@ -184,8 +189,7 @@ fn walk_back<U: Numeric, T: Numeric, Y: Numeric, OU: Numeric, OT: Numeric, A: Fl
                 upstream: Array::<A>::new(TILE),
                 of_input: Array::<A>::new(TILE),
                 through_gates: Array::<A>::new(TILE),
-                cuts_before: 0u32,
-                cuts_after: 0u32,
+                cuts: 0u32,
             };
             let mut cuts = 0u32;
             #[unroll]
@@ -203,8 +207,8 @@ fn walk_back<U: Numeric, T: Numeric, Y: Numeric, OU: Numeric, OT: Numeric, A: Fl
                     cuts |= select(is_cut, comptime![1u32 << row], 0u32);
                 }
             }
-            tile.cuts_before = select(shape.reverse == 0, cuts, 0u32);
-            tile.cuts_after = select(shape.reverse == 1, cuts, 0u32);
+            // In reverse, a cut comes after the marked step.
+            tile.cuts = cuts << shape.reverse;
             sync_cube();
 
             for state in 0..min(shape.all_states - shape.first_state, states) {
@@ -235,6 +239,8 @@ fn walk_back<U: Numeric, T: Numeric, Y: Numeric, OU: Numeric, OT: Numeric, A: Fl
                 sync_cube();
             }
 
+            // Or else the loads' addresses would stay in registers until here.
+            let start = start + hidden_zero() as usize;
             #[unroll]
             for row in 0..TILE {
                 if has_channel && start + row < span.steps {

@@ -65,7 +65,7 @@ pub(super) fn scan(job: &Job, first_state: usize, starts: &CubeTensor, outputs: 
     let (u, delta) = (&job.inputs[0], &job.inputs[1]);
     // SAFETY: a unit keeps to its own channel, to the steps of its span and to an entry that exists.
     unsafe {
-        scan_spans::launch_unchecked(
+        output_spans::launch_unchecked(
             &u.client,
             job.limits.grid_of_units(job.walkers()),
             cube_dim(),
@@ -270,7 +270,7 @@ fn total_spans<X: Numeric, T: Numeric, S: Numeric, A: Float>(
 }
 
 #[cube(launch_unchecked)]
-fn scan_spans<U: Numeric, T: Numeric, Y: Numeric, A: Float>(
+fn output_spans<U: Numeric, T: Numeric, Y: Numeric, A: Float>(
     shape: &Shape,
     u: &FlatView<U, Const<1>>,
     deltas: &FlatView<T, Const<1>>,
