@@ -86,13 +86,16 @@ def compose(earlier: "Sequence[Array]", later: "Sequence[Array]") -> "Sequence[A
     return earlier[0] * later[0], earlier[1] * later[0] + later[1]
 
 
-def recurrence(x: torch.Tensor) -> Sides:
+def recurrence(x: torch.Tensor, backward: bool) -> Sides:
     if installed("jax"):
         import jax
 
-        scan = jax.jit(lambda pair: jax.lax.associative_scan(compose, pair, axis=1)[1])
+        def states(pair: Sequence[jax.Array]) -> jax.Array:
+            return jax.lax.associative_scan(compose, pair, axis=1)[1]
+
+        scan = jax.jit(jax.grad(lambda pair: states(pair).sum()) if backward else states)
         pair = jax.numpy.from_dlpack(x * 0.001 + 0.999), jax.numpy.from_dlpack(x)
-        yield "JAX", lambda: scan(pair)
+        yield "JAX", lambda: jax.block_until_ready(scan(pair))
 
 
 def selective(u: torch.Tensor, backward: bool) -> Sides:
@@ -194,7 +197,7 @@ def sides(operator: str, backward: bool, shape: list[int], indices: list[int]) -
     if operator == "cumsum":
         yield from cumsum(x, backward)
     elif operator == "linear_recurrence":
-        yield from recurrence(x)
+        yield from recurrence(x, backward)
     elif operator == "selective_scan":
         yield from selective(x, backward)
     elif operator in ("index_select", "gather"):

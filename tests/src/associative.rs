@@ -17,7 +17,7 @@ on_every_backend! {
     }
 
     fn every_length_takes_few_calls_and_linear_work(device) {
-        for (len, reverse) in (0..10).chain([1000]).flat_map(|len| [(len, false), (len, true)]) {
+        for (len, reverse) in (0..14).chain([1000]).flat_map(|len| [(len, false), (len, true)]) {
             let x: Tensor<2, Int> = Random::new(92).integers([2, len], -9..9).on(device, DType::I32);
             let (scan, mut sizes) = (Scan::along(-1).reverse(reverse), Vec::new());
             let [sums] = associative_scan([x.clone()], scan.clone(), |earlier, later| {
@@ -25,7 +25,7 @@ on_every_backend! {
                 add(earlier, later)
             });
             assert_values(sums, &values(cumsum(x, scan)));
-            assert!(sizes.len() <= 2 * len.max(1).ilog2() as usize && sizes.iter().sum::<usize>() <= 2 * len, "{sizes:?}");
+            assert!(sizes.len() <= (4. * (len.max(1) as f64).log2()) as usize && sizes.iter().sum::<usize>() <= 3 * len, "{sizes:?}");
         }
     }
 
@@ -56,7 +56,7 @@ on_every_backend! {
         refuse(&["`dtype`"], Scan::along(1).dtype(DType::U32));
         refuse(&["`restarts`", "[2, 3]", "[2, 4]"], Scan::along(1).restarts(x().narrow(1, 0, 3).greater_elem(0)));
         assert_refused(&["[2, 4]", "[2, 3]", "differ in length"], || associative_scan([x(), x().narrow(1, 0, 3)], 1, |_, later| later));
-        assert_refused(&["`combine` returned shape [1, 2]", "[2, 2]"], || associative_scan([x()], 1, |_, [later]| [later.narrow(0, 0, 1)]));
+        assert_refused(&["`combine` returned shape [1, 1]", "[2, 1]"], || associative_scan([x()], 1, |_, [later]| [later.narrow(0, 0, 1)]));
         assert_refused(&["`combine` returned", "U32", "I32"], || associative_scan([x()], 1, |_, [later]| [later.cast(DType::U32)]));
         assert_refused(&["no tensor"], || associative_scan::<2, 0, Int>([], 1, |_, later| later));
     }

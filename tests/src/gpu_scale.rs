@@ -1,6 +1,7 @@
 //! Checks at the scale of the GPU.
 
 use crate::support::devices::{flex, wgpu};
+use crate::support::sequences::{Model, on};
 use crate::support::*;
 
 #[test]
@@ -10,10 +11,20 @@ fn a_thousand_repeats_give_one_result() {
     let x = random.signed([1 << 24]).floats(&device);
     let added = random.signed([1 << 16, 64]).floats(&device);
     let skewed = random.between([1 << 16], 0., 10.).map(f64::exp).on::<Int>(&device, DType::I32);
+    let model = Model::Selective { states: 16, groups: 1 };
+    let inputs = on(
+        &model.inputs([2, 2048, 256], &Options::along(1), &mut random),
+        &device.clone().autodiff(),
+    );
+    let inputs = Vec::from_iter(inputs.into_iter().map(Tensor::require_grad));
     let run = || {
+        let gradients = model.apply(&inputs, Scan::along(1)).0.square().sum().backward();
+        let gradient =
+            |input: &Tensor<3>| input.grad(&gradients).expect("a gradient").flatten(0, 2);
         let table =
             index_add(Tensor::zeros([1 << 15, 64], &device), 0, skewed.clone(), added.clone());
-        Tensor::cat(vec![cumsum(x.clone(), 0), table.flatten(0, 1)], 0)
+        let results = [cumsum(x.clone(), 0), table.flatten(0, 1)];
+        Tensor::cat(results.into_iter().chain(inputs.iter().map(gradient)).collect(), 0)
     };
     let first = run();
     for repeat in 0..1000 {

@@ -73,6 +73,8 @@ fn numpy() {
 fn jax() {
     assert_values(cumsum(x(), Scan::along(1).reverse(true)), &[6., 5., 3., 15., 11., 6.]);
     assert_values(linear_recurrence(x(), x(), None, 1), &[1., 4., 15., 4., 25., 156.]);
+    let [products] = associative_scan([x()], 1, |[earlier], [later]| [earlier * later]);
+    assert_values(products, &[1., 2., 6., 4., 20., 120.]);
     assert_values(
         index_add(Tensor::zeros([3, 2], &flex()), 0, list(), x().transpose()),
         &[2., 5., 0., 0., 4., 10.],
@@ -82,6 +84,22 @@ fn jax() {
         index_reduce(lowest, 0, list(), x().transpose(), Reduce::Max),
         &[2., 5., -INF, -INF, 3., 6.],
     );
+}
+
+#[test]
+fn mamba() {
+    // There, sequences lie along the last dim: one channel and one state, whose gate is 0.5.
+    let [u, b, c] =
+        [[2., 4.], [1., 1.], [1., 10.]].map(|row| floats::<3>([[row]], &flex()).swap_dims(1, 2));
+    let (delta, a) = (u.ones_like(), floats([[0.5f64.ln()]], &flex()));
+    let (y, last) = selective_scan(u.clone(), delta, a, b, c, None, 1);
+    assert_close(&[values(y + u * 3.), values(last)].concat(), &[8., 62., 5.], 1e-6, &"D = 3");
+}
+
+#[test]
+fn flash_linear_attention() {
+    let scan = Scan::along(0).offsets(ints([0, 1, 6], &flex())).segment_chunks(2);
+    assert_values(cumsum(x().flatten::<1>(0, 1), scan), &[1., 2., 5., 4., 9., 6.]);
 }
 
 #[test]

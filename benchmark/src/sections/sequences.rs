@@ -17,9 +17,12 @@ const COMPOSED: &str = "composed";
 
 /// `u`, `delta`, `a` with a leading 1, `b` and `c`.
 type Inputs = [Tensor<3>; 5];
-type Layer = fn(Inputs) -> Tensor<3>;
+type Layers<const N: usize> = [(&'static str, fn([Tensor<3>; N]) -> Tensor<3>); 2];
 
-const LAYERS: [(&str, Layer); 2] = [(KEPT, fused), (COMPOSED, composed)];
+const LAYERS: Layers<5> = [(KEPT, fused), (COMPOSED, composed)];
+const RECURRENCES: Layers<2> =
+    [(KEPT, associative), (COMPOSED, |[a, b]| linear_recurrence(a, b, None, 1))];
+const ASSOCIATIVE: &str = "associative_scan, sequence";
 
 fn fused([u, delta, a, b, c]: Inputs) -> Tensor<3> {
     selective_scan(u, delta, a.squeeze_dim(0), b, c, None, 1).0
@@ -50,43 +53,39 @@ fn sequence(bench: &Bench) -> [Tensor<3>; 2] {
     [bench.random(shape) * 0.001 + 0.999, bench.random(shape)]
 }
 
-fn associative(pair: [Tensor<3>; 2]) -> [Tensor<3>; 2] {
-    associative_scan(pair, 1, |[a1, b1], [a2, b2]| [a1 * a2.clone(), a2 * b1 + b2])
+fn associative(pair: [Tensor<3>; 2]) -> Tensor<3> {
+    let [_, states] =
+        associative_scan(pair, 1, |[a1, b1], [a2, b2]| [a1 * a2.clone(), a2 * b1 + b2]);
+    states
+}
+
+/// Forward alone, and with the gradients of the output's sum.
+fn both_passes<const N: usize>(
+    bench: &Bench,
+    name: &str,
+    (operator, shape): (&str, [usize; 3]),
+    inputs: &[Tensor<3>; N],
+    layers: Layers<N>,
+) -> Result<[Row; 2]> {
+    let request = |backward: bool| Some(Request { operator, backward, shape, indices: &[] });
+    let forward = layers.map(|(side, layer)| Side::new(side, || inputs.clone(), layer));
+    let both = layers.map(|(side, layer)| {
+        Side::new(side, || inputs.each_ref().map(tracked), move |x| layer(x).sum().backward())
+    });
+    Ok([
+        bench.compare(format!("{name}, forward only"), &forward, request(false))?,
+        bench.compare(name.into(), &both, request(true))?,
+    ])
 }
 
 pub fn run(bench: &Bench) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
     for (name, shape, inputs) in layers(bench) {
-        let request =
-            |backward| Request { operator: "selective_scan", backward, shape, indices: &[] };
-        let forward = LAYERS.map(|(side, layer)| Side::new(side, || inputs.clone(), layer));
-        rows.push(bench.compare(
-            format!("{name}, forward only"),
-            &forward,
-            Some(request(false)),
-        )?);
-        let both = LAYERS.map(|(side, layer)| {
-            Side::new(side, || inputs.each_ref().map(tracked), move |x| layer(x).sum().backward())
-        });
-        rows.push(bench.compare(name, &both, Some(request(true)))?);
+        rows.extend(both_passes(bench, &name, ("selective_scan", shape), &inputs, LAYERS)?);
     }
-
     let pair = sequence(bench);
-    let request = Request {
-        operator: "linear_recurrence",
-        backward: false,
-        shape: pair[0].dims(),
-        indices: &[],
-    };
-    let sides = [
-        Side::new(KEPT, || pair.clone(), associative),
-        Side::new(COMPOSED, || pair.clone(), |[a, b]| linear_recurrence(a, b, None, 1)),
-    ];
-    rows.push(bench.compare(
-        "associative_scan, sequence, forward only".into(),
-        &sides,
-        Some(request),
-    )?);
+    let request = ("linear_recurrence", pair[0].dims());
+    rows.extend(both_passes(bench, ASSOCIATIVE, request, &pair, RECURRENCES)?);
 
     let [a, b, state] = [(); 3].map(|()| bench.random([bench.scaled(8), 1, 4096]));
     let step = || (a.clone(), b.clone(), state.clone());
@@ -100,30 +99,31 @@ pub fn run(bench: &Bench) -> Result<Vec<Row>> {
 }
 
 pub fn memory(bench: &Bench) -> Result<Vec<Row>> {
-    let inputs_of = |tensors: &[Tensor<3>]| {
-        let elements: usize = tensors.iter().map(|tensor| tensor.shape().num_elements()).sum();
-        ("inputs".to_owned(), elements as f64 / 256.)
-    };
     let mut rows = Vec::new();
-    for (workload, _, inputs) in layers(bench) {
-        let mut figures = vec![inputs_of(&inputs)];
-        for (side, layer) in LAYERS {
-            let both = || {
-                let y = layer(inputs.each_ref().map(tracked));
-                (y.clone().sum().backward(), y)
-            };
-            figures.push(bench.kibibytes(side, both)?);
-        }
-        rows.push(Row { workload, figures });
+    for (name, _, inputs) in layers(bench) {
+        rows.extend(memory_of_both_passes(bench, &name, &inputs, &LAYERS)?);
     }
-    let pair = sequence(bench);
-    let forward = bench.kibibytes(KEPT, || associative(pair.clone()))?;
-    let both = bench.kibibytes(KEPT, || {
-        associative(pair.each_ref().map(tracked))[1].clone().sum().backward()
-    })?;
-    for (passes, figure) in [(", forward only", forward), ("", both)] {
-        let figures = vec![inputs_of(&pair), figure];
-        rows.push(Row { workload: format!("associative_scan, sequence{passes}"), figures });
+    rows.extend(memory_of_both_passes(bench, ASSOCIATIVE, &sequence(bench), &RECURRENCES)?);
+    Ok(rows)
+}
+
+/// Beside the size of the inputs, which is not counted.
+fn memory_of_both_passes<const N: usize>(
+    bench: &Bench,
+    name: &str,
+    inputs: &[Tensor<3>; N],
+    layers: &Layers<N>,
+) -> Result<[Row; 2]> {
+    let bytes: usize = inputs.iter().map(|x| x.shape().num_elements() * x.dtype().size()).sum();
+    let mut rows = [format!("{name}, forward only"), name.into()]
+        .map(|workload| Row { workload, figures: vec![("inputs".into(), bytes as f64 / 1024.)] });
+    for (side, layer) in layers {
+        let both = || {
+            let y = layer(inputs.each_ref().map(tracked));
+            (y.clone().sum().backward(), y)
+        };
+        rows[0].figures.push(bench.kibibytes(side, || layer(inputs.clone()))?);
+        rows[1].figures.push(bench.kibibytes(side, both)?);
     }
     Ok(rows)
 }

@@ -15,7 +15,7 @@ use transformer::training::train;
 use model::MambaConfig;
 
 /// About a minute's worth on two cores.
-const MOST_STEPS: usize = 600;
+const MOST_STEPS: usize = 1200;
 
 /// Trains a byte-level Mamba language model on a file, and then lets it write.
 #[derive(Parser)]
@@ -23,7 +23,7 @@ struct Arguments {
     file: PathBuf,
     #[arg(long, default_value = "flex")]
     device: Backend,
-    /// [default: 600, or fewer for a small file]
+    /// [default: 1200, or fewer for a small file]
     #[arg(long)]
     steps: Option<usize>,
     #[arg(long, default_value_t = 0)]

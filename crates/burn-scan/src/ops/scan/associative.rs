@@ -1,4 +1,4 @@
-//! Brent and Kung's scan ("A Regular Layout for Parallel Adders", 1982), in Burn's operations.
+//! Reduce-then-scan, level by level, in Burn's operations.
 
 use burn_core::backend::ops::FloatTensorOps;
 use burn_core::backend::{Dispatch, DispatchTensor, TensorMetadata};
@@ -8,15 +8,19 @@ use burn_core::tensor::{Bool, Int, Slice, Tensor};
 use super::{Scan, cumsum};
 use crate::backends::require_one_device;
 use crate::call::refusal::{Result, or_panic, require};
-use crate::call::{Dims, broadcasts, position_dtype};
-use crate::ops::index::index_select;
+use crate::call::{Dims, Reduce, broadcasts, is_tracked, position_dtype};
+use crate::ops::index::{index_reduce, index_select};
+
+/// The steps in a block. Larger blocks copy less, but the gradient of each step of a block is a
+/// whole tensor.
+const BLOCK: usize = 4;
 
 /// An inclusive scan with your own `combine`, which must be associative and need not commute.
 ///
 /// An element of the scan is one step of each of `tensors`. They agree on the length of the scanned
 /// dim, and may differ on the others. `combine` is given many elements at once, as `(earlier,
 /// later)` in scan order, and must treat each step on its own. It may use any of Burn's operations,
-/// `matmul` included. It is called up to `2 * log2(len)` times, on `2 * len` elements in all.
+/// `matmul` included. It is called up to `4 * log2(len)` times, on under `3 * len` elements in all.
 ///
 /// The scan may be reversed and cut into segments. A mask of [`restarts`](Scan::restarts) must
 /// broadcast to every tensor. At a cut, `combine` is given the later element twice and its result
@@ -68,7 +72,7 @@ pub fn associative_scan<const D: usize, const N: usize, K: Basic>(
         let indices = cumsum(ones, Scan::along(0).exclusive(true));
         let heads = mask.map(|mask| heads(mask, dim, len, scan.reverse));
         let mut scanner = Scanner { dim, reverse: scan.reverse, indices, combine: &mut combine };
-        scanner.scan(Elements { tensors, heads })
+        Ok(scanner.scan(Elements { tensors, heads })?.tensors)
     };
     or_panic("associative_scan", work())
 }
@@ -117,6 +121,7 @@ fn heads<const D: usize>(
     }
 }
 
+#[derive(Clone)]
 struct Elements<const D: usize, const N: usize, K: Basic> {
     tensors: [Tensor<D, K>; N],
     /// Whether a segment begins in each element, so that nothing earlier counts.
@@ -134,29 +139,44 @@ struct Scanner<'a, const D: usize, const N: usize, K: Basic> {
 }
 
 impl<const D: usize, const N: usize, K: Basic> Scanner<'_, D, N, K> {
-    /// Combines neighbours, scans those pairs, which gives every second result, and fills in the
-    /// others. The gradient of a part is a whole tensor, so each level takes only a few parts.
-    fn scan(&mut self, elements: Elements<D, N, K>) -> Result<[Tensor<D, K>; N]> {
+    /// Totals each block of steps, scans those totals after the few steps that lead the blocks, and
+    /// goes through each block again from what comes before it.
+    fn scan(&mut self, mut elements: Elements<D, N, K>) -> Result<Elements<D, N, K>> {
         let len = elements.tensors[0].dims()[self.dim];
-        let (pairs, rest) = (len / 2, len.saturating_sub(1) / 2);
-        if pairs == 0 {
-            return Ok(elements.tensors);
+        if len < 2 {
+            return Ok(Elements { heads: None, ..elements });
         }
-        let [earlier, odd] = [0, 1].map(|first| self.steps(len, first, pairs, 2));
-        let paired = self.join(self.take(&elements, earlier), self.take(&elements, odd))?;
-        let scanned = Elements { tensors: self.scan(paired)?, heads: None };
-        let mut even_results = None;
-        if rest > 0 {
-            let (before, even) = (self.steps(pairs, 0, rest, 1), self.steps(len, 2, rest, 2));
-            let joined = self.join(self.take(&scanned, before), self.take(&elements, even))?;
-            even_results = Some((even, joined.tensors));
+        let size = BLOCK.min(len - 1);
+        let blocks = (len - 1) / size;
+        let lead = len - blocks * size;
+        // The first step of every block, then the second, and so on.
+        let places =
+            Vec::from_iter((0..size).map(|place| self.steps(len, lead + place, blocks, size)));
+        let parts = Vec::from_iter(places.iter().map(|&steps| self.take(&elements, steps)));
+
+        // Nothing comes after a single block, so its total is not needed.
+        let count = if blocks == 1 { lead } else { lead + blocks };
+        let mut totals = self.take(&elements, self.steps(len, 0, count, 1));
+        if blocks > 1 {
+            let join = |total, part: &Elements<D, N, K>| self.join(total, part.clone());
+            let of_blocks = parts[1..].iter().try_fold(parts[0].clone(), join)?;
+            totals = self.put(totals, self.steps(count, lead, blocks, 1), of_blocks);
         }
-        let results = [(odd, scanned.tensors)].into_iter().chain(even_results);
-        Ok(results.fold(elements.tensors, |tensors, (steps, results)| {
-            let mut slices = [Slice::full(); D];
-            slices[self.dim] = steps;
-            zip(tensors, results, |tensor, result| tensor.slice_assign(slices, result))
-        }))
+        let totals = self.scan(totals)?;
+
+        // Results are only ever the earlier side, whose heads do not matter.
+        elements.heads = None;
+        if lead > 1 {
+            let leading = self.take(&totals, self.steps(count, 0, lead, 1));
+            elements = self.put(elements, self.steps(len, 0, lead, 1), leading);
+        }
+        let mut results = self.take(&totals, self.steps(count, lead - 1, blocks, 1));
+        drop(totals);
+        for (steps, part) in places.into_iter().zip(parts) {
+            results = self.join(results, part)?;
+            elements = self.put(elements, steps, results.clone());
+        }
+        Ok(elements)
     }
 
     /// The indices of `count` of `len` steps, `stride` apart from the `first` in scan order.
@@ -173,6 +193,33 @@ impl<const D: usize, const N: usize, K: Basic> Scanner<'_, D, N, K> {
             tensors: from.tensors.clone().map(|x| index_select(x, self.dim, indices.clone())),
             heads: from.heads.clone().map(|heads| index_select(heads, self.dim, indices)),
         }
+    }
+
+    fn put(
+        &self,
+        into: Elements<D, N, K>,
+        steps: Slice,
+        from: Elements<D, N, K>,
+    ) -> Elements<D, N, K> {
+        Elements {
+            tensors: zip(into.tensors, from.tensors, |x, part| self.assign(x, steps, part)),
+            heads: into.heads.zip(from.heads).map(|(heads, part)| self.assign(heads, steps, part)),
+        }
+    }
+
+    /// Our own assignment is faster than Burn's, but would keep a winner for each tracked element.
+    fn assign<Kind: Basic>(
+        &self,
+        x: Tensor<D, Kind>,
+        steps: Slice,
+        part: Tensor<D, Kind>,
+    ) -> Tensor<D, Kind> {
+        if [&x, &part].iter().any(|&tensor| is_tracked::<D>(&tensor.clone().into_dispatch())) {
+            let mut slices = [Slice::full(); D];
+            slices[self.dim] = steps;
+            return x.slice_assign(slices, part);
+        }
+        index_reduce(x, self.dim, self.indices.clone().slice(steps), part, Reduce::Last)
     }
 
     fn join(
