@@ -16,6 +16,13 @@ on_every_backend! {
         }
     }
 
+    fn wide_rows_and_views_match_the_loop(device) {
+        let options = Options { reverse: true, ..Options::along(1) };
+        let mut inputs = on(&Associative.inputs([2, 23, 40], &options, &mut Random::new(95)), device);
+        inputs[0] = inputs[0].clone().narrow(1, 0, 1).expand([2, 23, 40]);
+        Associative.assert_matches_loop(&inputs, &options, 1e-5);
+    }
+
     fn every_length_takes_few_calls_and_linear_work(device) {
         for (len, reverse) in (0..14).chain([1000]).flat_map(|len| [(len, false), (len, true)]) {
             let x: Tensor<2, Int> = Random::new(92).integers([2, len], -9..9).on(device, DType::I32);

@@ -1,6 +1,7 @@
 //! What autodiff and a family's backward rule give each other.
 
-use burn_core::backend::DispatchTensor;
+use burn_core::backend::ops::FloatTensorOps;
+use burn_core::backend::{Dispatch, DispatchTensor, TensorMetadata};
 
 use super::refusal::{Refusal, Result};
 use super::{Call, Spec};
@@ -40,5 +41,22 @@ impl BackwardContext {
     pub fn take_upstream(&mut self, output: usize) -> Result<DispatchTensor> {
         let upstream = self.upstream.get_mut(output).and_then(Option::take);
         upstream.ok_or_else(|| Refusal(format!("output {output} has no gradient")))
+    }
+
+    /// The gradient of each of the float `outputs`, which is zeros if the loss does not depend on it.
+    pub fn take_all_upstream(
+        &mut self,
+        outputs: impl IntoIterator<Item = Spec>,
+    ) -> Result<Vec<DispatchTensor>> {
+        let device = self.upstream.iter().flatten().next().map(TensorMetadata::device);
+        let device = device.ok_or_else(|| Refusal("no output has a gradient".into()))?;
+        let mut upstream = std::mem::take(&mut self.upstream).into_iter();
+        let gradient = |Spec { shape, dtype }| {
+            upstream
+                .next()
+                .flatten()
+                .unwrap_or_else(|| Dispatch::float_zeros(shape, &device, dtype.into()))
+        };
+        Ok(outputs.into_iter().map(gradient).collect())
     }
 }

@@ -38,7 +38,11 @@ impl DimOrder {
 
     /// Row-major, along the last dim.
     pub fn rows(shape: &[usize]) -> Self {
-        Self::new(shape, &vec![0; shape.len()], Dims::only(shape.len() - 1))
+        Self::row_major(shape, shape.len() - 1)
+    }
+
+    pub fn row_major(shape: &[usize], dim: usize) -> Self {
+        Self::new(shape, &vec![0; shape.len()], Dims::only(dim))
     }
 
     /// The strides of a tensor of `shape` that is dense in this order.

@@ -43,8 +43,8 @@ pub(super) fn flag(word: u64) -> Option<bool> {
 #[test]
 fn released_numbers_never_change() {
     use super::{
-        Call, DecodeCall, Dims, IndexAction, IndexCall, OffsetsCall, Reduce, ReduceCall, ScanCall,
-        SearchCall, SelectiveCall,
+        Call, DecodeCall, Dims, IndexAction, IndexCall, InterleaveCall, OffsetsCall, Reduce,
+        ReduceCall, ScanCall, SearchCall, SelectiveCall,
     };
     use crate::algebra::OperatorId;
 
@@ -63,13 +63,17 @@ fn released_numbers_never_change() {
     let reduce = |reduce: Reduce, include_self: bool, winners: bool| {
         Call::Reduce(ReduceCall { reduction: reduce.include_self(include_self), dim: 9, winners })
     };
-    let pinned: [(Call, &[u64]); 15] = [
+    let pinned: [(Call, &[u64]); 16] = [
         (scan(OperatorId::LogSumExpParts, DType::Flex32), &[0, 13, 5, 0, 0, 0, 2, 5, 1]),
         (scan(OperatorId::LogSumExpGradient, DType::F32), &[0, 14, 5, 0, 0, 0, 1, 5, 1]),
         (mask(BoolStore::U8, None), &[1, 9, 14]),
         (mask(BoolStore::U32, None), &[1, 9, 15]),
         (mask(BoolStore::U32, Some(4)), &[8, 9, 15, 4]),
         (Call::Decode(DecodeCall { dim: 2, reverse: true, dtype: DType::BF16 }), &[9, 2, 1, 4]),
+        (
+            Call::Interleave(InterleaveCall { dim: 2, ends: [3, 0], ways: 4, splits: true }),
+            &[11, 2, 3, 0, 4, 1],
+        ),
         (selective(true, false), &[10, 1, 3, 0]),
         (selective(false, true), &[10, 0, 3, 1]),
         (Call::Index(IndexCall { action: IndexAction::ReadWon, dim: 9 }), &[5, 9]),

@@ -3,6 +3,7 @@
 mod convert;
 mod decode;
 mod index;
+mod interleave;
 mod math;
 mod number;
 mod offsets;
@@ -53,6 +54,7 @@ pub(crate) fn run<T: HostTensor>(
         Call::Search(call) => vec![search::run(call, &views, &outputs[0], simd_level)?],
         Call::Offsets(call) => vec![offsets::mark(call, &views[0], &outputs[0], simd_level)?],
         Call::Decode(call) => decode::run(call, &views, outputs, simd_level)?,
+        Call::Interleave(call) => interleave::run(call, &views, outputs, simd_level)?,
         Call::Selective(call) => selective::run(call, &views, outputs, simd_level)?,
     };
     let tensor = |(result, spec): (Finished, &Spec)| match result {

@@ -4,6 +4,7 @@
 
 mod decode;
 mod index;
+mod interleave;
 mod limits;
 mod math;
 mod offsets;
@@ -42,6 +43,7 @@ pub(crate) fn run(
         Call::Search(call) => vec![search::run(call, &inputs, &outputs[0], limits)],
         Call::Offsets(call) => vec![offsets::mark(call, &inputs[0], &outputs[0], limits)],
         Call::Decode(call) => decode::run(call, &inputs, outputs, limits),
+        Call::Interleave(call) => interleave::run(call, &inputs, outputs, limits),
         Call::Selective(call) => selective::run(call, &inputs, outputs, limits)?,
     })
 }

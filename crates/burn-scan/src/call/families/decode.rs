@@ -50,7 +50,7 @@ impl DecodeCall {
 
     /// Row-major. With a single state in each lane, all the lanes lie side by side.
     pub fn order(&self, b: &Spec, last: &Spec) -> DimOrder {
-        let mut order = DimOrder::new(b.sizes(), &vec![0; b.sizes().len()], Dims::only(self.dim));
+        let mut order = DimOrder::row_major(b.sizes(), self.dim);
         if last.shape[self.dim] == 1 {
             (order.outer, order.inner) = (1, order.outer * order.inner);
         }

@@ -2,6 +2,7 @@
 
 mod decode;
 mod index;
+mod interleave;
 mod offsets;
 mod reduce;
 mod scan;
@@ -14,6 +15,7 @@ use std::ops::Deref;
 
 pub(crate) use decode::DecodeCall;
 pub(crate) use index::{IndexAction, IndexCall};
+pub(crate) use interleave::{InterleaveCall, Part};
 pub(crate) use offsets::OffsetsCall;
 pub(crate) use reduce::ReduceCall;
 pub(crate) use scan::ScanCall;
@@ -79,6 +81,7 @@ register! {
     Search(SearchCall),
     Decode(DecodeCall),
     Selective(SelectiveCall),
+    Interleave(InterleaveCall),
 }
 
 fn wrong_count(inputs: &[Spec]) -> Refusal {

@@ -1,7 +1,6 @@
 //! Mamba's selective scan (Gu and Dao, arXiv 2312.00752), and its gradient.
 
-use burn_core::backend::ops::FloatTensorOps;
-use burn_core::backend::{Dispatch, DispatchTensor, TensorMetadata};
+use burn_core::backend::DispatchTensor;
 use burn_core::tensor::{DType, Shape};
 
 use super::sequences::{Sequences, require_mixable};
@@ -153,12 +152,7 @@ impl Family for SelectiveCall {
         let (_, outputs) = self.describe_scan(&context.specs)?;
         let inputs = (0..context.specs.len()).map(|input| context.input(input));
         let mut inputs: Vec<DispatchTensor> = inputs.collect::<Result<_>>()?;
-        let device = inputs[0].device();
-        for (place, Spec { shape, dtype }) in outputs.into_iter().enumerate() {
-            let upstream = context.upstream.get_mut(place).and_then(Option::take);
-            let zeros = || Dispatch::float_zeros(shape, &device, dtype.into());
-            inputs.insert(NAMES.len() + place, upstream.unwrap_or_else(zeros));
-        }
+        inputs.splice(NAMES.len()..NAMES.len(), context.take_all_upstream(outputs)?);
         let gradients = (context.run)(&Call::Selective(Self { gradient: true, ..*self }), inputs)?;
         let inputs = context.specs.iter().zip(context.wanted);
         let finish = |(gradient, (spec, wanted)): (DispatchTensor, (&Spec, bool))| {

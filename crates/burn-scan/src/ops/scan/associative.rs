@@ -3,16 +3,14 @@
 use burn_core::backend::ops::FloatTensorOps;
 use burn_core::backend::{Dispatch, DispatchTensor, TensorMetadata};
 use burn_core::tensor::kind::Basic;
-use burn_core::tensor::{Bool, Int, Slice, Tensor};
+use burn_core::tensor::{Bool, Tensor};
 
-use super::{Scan, cumsum};
-use crate::backends::require_one_device;
+use super::Scan;
+use crate::backends::{require_one_device, run};
 use crate::call::refusal::{Result, or_panic, require};
-use crate::call::{Dims, Reduce, broadcasts, is_tracked, position_dtype};
-use crate::ops::index::{index_reduce, index_select};
+use crate::call::{Call, Dims, InterleaveCall, broadcasts};
 
-/// The steps in a block. Larger blocks copy less, but the gradient of each step of a block is a
-/// whole tensor.
+/// The steps in a block. Larger blocks copy less, and call `combine` more often.
 const BLOCK: usize = 4;
 
 /// An inclusive scan with your own `combine`, which must be associative and need not commute.
@@ -62,16 +60,13 @@ pub fn associative_scan<const D: usize, const N: usize, K: Basic>(
         require!(scan.dtype.is_none(), "this scan has no `dtype`: cast the tensors instead");
         let inputs = Vec::from_iter(tensors.iter().cloned().map(Tensor::into_dispatch));
         let mask = check(&tensors, &inputs, &scan, dim)?;
-        let (len, dtype) = (tensors[0].dims()[dim], position_dtype(&inputs[0]));
+        let len = tensors[0].dims()[dim];
         if len < 2 || tensors.iter().all(|tensor| tensor.dims().contains(&0)) {
             return Ok(tensors);
         }
         drop(inputs);
-        // Counted on the device, since a graph that is being captured takes no upload.
-        let ones = Tensor::ones([len], (&tensors[0].device(), dtype));
-        let indices = cumsum(ones, Scan::along(0).exclusive(true));
         let heads = mask.map(|mask| heads(mask, dim, len, scan.reverse));
-        let mut scanner = Scanner { dim, reverse: scan.reverse, indices, combine: &mut combine };
+        let mut scanner = Scanner { dim, reverse: scan.reverse, combine: &mut combine };
         Ok(scanner.scan(Elements { tensors, heads })?.tensors)
     };
     or_panic("associative_scan", work())
@@ -133,93 +128,97 @@ type Combine<'a, T> = &'a mut dyn FnMut(T, T) -> T;
 struct Scanner<'a, const D: usize, const N: usize, K: Basic> {
     dim: usize,
     reverse: bool,
-    /// `0..len`.
-    indices: Tensor<1, Int>,
     combine: Combine<'a, [Tensor<D, K>; N]>,
 }
 
 impl<const D: usize, const N: usize, K: Basic> Scanner<'_, D, N, K> {
     /// Totals each block of steps, scans those totals after the few steps that lead the blocks, and
     /// goes through each block again from what comes before it.
-    fn scan(&mut self, mut elements: Elements<D, N, K>) -> Result<Elements<D, N, K>> {
+    fn scan(&mut self, elements: Elements<D, N, K>) -> Result<Elements<D, N, K>> {
         let len = elements.tensors[0].dims()[self.dim];
         if len < 2 {
+            // A result is only ever the earlier side, whose heads do not matter.
             return Ok(Elements { heads: None, ..elements });
         }
         let size = BLOCK.min(len - 1);
         let blocks = (len - 1) / size;
         let lead = len - blocks * size;
         // The first step of every block, then the second, and so on.
-        let places =
-            Vec::from_iter((0..size).map(|place| self.steps(len, lead + place, blocks, size)));
-        let parts = Vec::from_iter(places.iter().map(|&steps| self.take(&elements, steps)));
-
-        // Nothing comes after a single block, so its total is not needed.
-        let count = if blocks == 1 { lead } else { lead + blocks };
-        let mut totals = self.take(&elements, self.steps(len, 0, count, 1));
-        if blocks > 1 {
-            let join = |total, part: &Elements<D, N, K>| self.join(total, part.clone());
-            let of_blocks = parts[1..].iter().try_fold(parts[0].clone(), join)?;
-            totals = self.put(totals, self.steps(count, lead, blocks, 1), of_blocks);
+        let mut steps = self.split(elements, [lead, 0], size)?;
+        let mut totals = steps.remove(0);
+        let (mut results, mut last_of_blocks) = (Vec::new(), None);
+        if blocks == 1 {
+            totals = self.scan(totals)?;
+            results.push(totals.clone());
+        } else {
+            let join = |total, step: &Elements<D, N, K>| self.join(total, step.clone());
+            let of_blocks = steps[1..].iter().try_fold(steps[0].clone(), join)?;
+            steps.pop();
+            totals = self.scan(self.merge(vec![totals, of_blocks], lead)?)?;
+            results = self.split(totals.clone(), [lead, 0], 1)?;
+            last_of_blocks = results.pop();
         }
-        let totals = self.scan(totals)?;
-
-        // Results are only ever the earlier side, whose heads do not matter.
-        elements.heads = None;
-        if lead > 1 {
-            let leading = self.take(&totals, self.steps(count, 0, lead, 1));
-            elements = self.put(elements, self.steps(len, 0, lead, 1), leading);
+        let mut before = self
+            .split(totals, [lead - 1, usize::from(blocks > 1)], 1)?
+            .swap_remove(usize::from(lead > 1));
+        for step in steps {
+            before = self.join(before, step)?;
+            results.push(before.clone());
         }
-        let mut results = self.take(&totals, self.steps(count, lead - 1, blocks, 1));
-        drop(totals);
-        for (steps, part) in places.into_iter().zip(parts) {
-            results = self.join(results, part)?;
-            elements = self.put(elements, steps, results.clone());
-        }
-        Ok(elements)
+        results.extend(last_of_blocks);
+        self.merge(results, lead)
     }
 
-    /// The indices of `count` of `len` steps, `stride` apart from the `first` in scan order.
-    fn steps(&self, len: usize, first: usize, count: usize, stride: usize) -> Slice {
-        let reach = (count - 1) * stride + 1;
-        let lowest = if self.reverse { len - first - reach } else { first };
-        Slice::new(lowest as isize, Some((lowest + reach) as isize), stride as isize)
-    }
-
-    /// Dense copies, on which Burn's arithmetic is faster than on views, and can work in place.
-    fn take(&self, from: &Elements<D, N, K>, steps: Slice) -> Elements<D, N, K> {
-        let indices = self.indices.clone().slice(steps);
-        Elements {
-            tensors: from.tensors.clone().map(|x| index_select(x, self.dim, indices.clone())),
-            heads: from.heads.clone().map(|heads| index_select(heads, self.dim, indices)),
-        }
-    }
-
-    fn put(
+    /// The parts of an [`InterleaveCall`]. They and its `ends` are in scan order.
+    fn split(
         &self,
-        into: Elements<D, N, K>,
-        steps: Slice,
-        from: Elements<D, N, K>,
-    ) -> Elements<D, N, K> {
-        Elements {
-            tensors: zip(into.tensors, from.tensors, |x, part| self.assign(x, steps, part)),
-            heads: into.heads.zip(from.heads).map(|(heads, part)| self.assign(heads, steps, part)),
-        }
+        whole: Elements<D, N, K>,
+        ends: [usize; 2],
+        ways: usize,
+    ) -> Result<Vec<Elements<D, N, K>>> {
+        self.interleave(vec![whole], ends, ways, true)
     }
 
-    /// Our own assignment is faster than Burn's, but would keep a winner for each tracked element.
-    fn assign<Kind: Basic>(
+    fn merge(&self, parts: Vec<Elements<D, N, K>>, lead: usize) -> Result<Elements<D, N, K>> {
+        let ways = parts.len() - 1;
+        Ok(self.interleave(parts, [lead, 0], ways, false)?.swap_remove(0))
+    }
+
+    /// Runs one call for each tensor of the elements, and one for their heads.
+    fn interleave(
         &self,
-        x: Tensor<D, Kind>,
-        steps: Slice,
-        part: Tensor<D, Kind>,
-    ) -> Tensor<D, Kind> {
-        if [&x, &part].iter().any(|&tensor| is_tracked::<D>(&tensor.clone().into_dispatch())) {
-            let mut slices = [Slice::full(); D];
-            slices[self.dim] = steps;
-            return x.slice_assign(slices, part);
+        inputs: Vec<Elements<D, N, K>>,
+        mut ends: [usize; 2],
+        ways: usize,
+        splits: bool,
+    ) -> Result<Vec<Elements<D, N, K>>> {
+        let (mut tensors, mut heads) = ([const { Vec::new() }; N], Vec::new());
+        for input in inputs {
+            tensors
+                .iter_mut()
+                .zip(input.tensors)
+                .for_each(|(list, x)| list.push(x.into_dispatch()));
+            heads.extend(input.heads.map(Tensor::into_dispatch));
         }
-        index_reduce(x, self.dim, self.indices.clone().slice(steps), part, Reduce::Last)
+        if self.reverse {
+            ends.reverse();
+        }
+        let call = Call::Interleave(InterleaveCall { dim: self.dim, ends, ways, splits });
+        for list in tensors.iter_mut().chain([&mut heads]).filter(|list| !list.is_empty()) {
+            let mirror = |mut list: Vec<DispatchTensor>| {
+                if self.reverse {
+                    list.reverse();
+                }
+                list
+            };
+            *list = mirror(run(&call, mirror(std::mem::take(list)))?);
+        }
+        let count = tensors[0].len();
+        let output = |_| Elements {
+            tensors: tensors.each_mut().map(|list| Tensor::from_dispatch(list.remove(0))),
+            heads: (!heads.is_empty()).then(|| Tensor::from_dispatch(heads.remove(0))),
+        };
+        Ok((0..count).map(output).collect())
     }
 
     fn join(
