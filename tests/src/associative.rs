@@ -9,8 +9,8 @@ fn add<const D: usize>([x]: [Tensor<D, Int>; 1], [y]: [Tensor<D, Int>; 1]) -> [T
 
 on_every_backend! {
     fn every_cut_matches_the_loop(device) {
-        for options in cuts(11) {
-            let inputs = Associative.inputs([2, 11, 3], &options, &mut Random::new(91));
+        for options in cuts(19) {
+            let inputs = Associative.inputs([2, 19, 3], &options, &mut Random::new(91));
             Associative.assert_matches_loop(&on(&inputs, device), &options, 1e-5);
             Associative.assert_gradients(&inputs, &options, device);
         }
@@ -24,7 +24,7 @@ on_every_backend! {
     }
 
     fn every_length_takes_few_calls_and_linear_work(device) {
-        for (len, reverse) in (0..14).chain([1000]).flat_map(|len| [(len, false), (len, true)]) {
+        for (len, reverse) in (0..4).chain([8, 9, 10, 16, 17, 18, 1000]).flat_map(|len| [(len, false), (len, true)]) {
             let x: Tensor<2, Int> = Random::new(92).integers([2, len], -9..9).on(device, DType::I32);
             let (scan, mut sizes) = (Scan::along(-1).reverse(reverse), Vec::new());
             let [sums] = associative_scan([x.clone()], scan.clone(), |earlier, later| {
@@ -32,7 +32,7 @@ on_every_backend! {
                 add(earlier, later)
             });
             assert_values(sums, &values(cumsum(x, scan)));
-            assert!(sizes.len() <= (4. * (len.max(1) as f64).log2()) as usize && sizes.iter().sum::<usize>() <= 3 * len, "{sizes:?}");
+            assert!(sizes.len() <= (6. * (len.max(1) as f64).log2()) as usize && sizes.iter().sum::<usize>() <= 2 * len, "{sizes:?}");
         }
     }
 
@@ -52,7 +52,7 @@ on_every_backend! {
     }
 
     fn a_nan_stays_in_its_segment(device) {
-        thirds(11).iter().for_each(|options| Associative.assert_nan_stays(options, 11, device));
+        thirds(19).iter().for_each(|options| Associative.assert_nan_stays(options, 19, device));
     }
 
     fn what_does_not_fit_is_refused(device) {

@@ -100,7 +100,8 @@ pub fn run(bench: &Bench) -> Result<Vec<Row>> {
 
 pub fn memory(bench: &Bench) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
-    for (name, _, inputs) in layers(bench) {
+    // The composed layer of a GPU's first shape is three times as large as any other workload.
+    if let Some((name, _, inputs)) = layers(bench).last() {
         rows.extend(memory_of_both_passes(bench, &name, &inputs, &LAYERS)?);
     }
     rows.extend(memory_of_both_passes(bench, ASSOCIATIVE, &sequence(bench), &RECURRENCES)?);

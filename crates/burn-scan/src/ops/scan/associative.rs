@@ -11,14 +11,14 @@ use crate::call::refusal::{Result, or_panic, require};
 use crate::call::{Call, Dims, InterleaveCall, broadcasts};
 
 /// The steps in a block. Larger blocks copy less, and call `combine` more often.
-const BLOCK: usize = 4;
+const BLOCK: usize = 8;
 
 /// An inclusive scan with your own `combine`, which must be associative and need not commute.
 ///
 /// An element of the scan is one step of each of `tensors`. They agree on the length of the scanned
 /// dim, and may differ on the others. `combine` is given many elements at once, as `(earlier,
 /// later)` in scan order, and must treat each step on its own. It may use any of Burn's operations,
-/// `matmul` included. It is called up to `4 * log2(len)` times, on under `3 * len` elements in all.
+/// `matmul` included. It is called up to `6 * log2(len)` times, on under `2 * len` elements in all.
 ///
 /// The scan may be reversed and cut into segments. A mask of [`restarts`](Scan::restarts) must
 /// broadcast to every tensor. At a cut, `combine` is given the later element twice and its result

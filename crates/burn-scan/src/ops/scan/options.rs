@@ -6,10 +6,12 @@ use burn_core::tensor::{AsIndex, Bool, DType, Int, Tensor};
 /// Where and how a scan runs. A plain dim converts into one.
 ///
 /// A *lane* is the sequence of elements that one scan walks: a row, for a scan along the last dim.
-/// [`chunks`](Self::chunks), [`offsets`](Self::offsets) and [`restarts`](Self::restarts) cut lanes
-/// into *segments*, each of which starts afresh. Segments are the same in both directions, nothing
-/// (not even a NaN) passes between them, and cuts of several kinds add up. A chunk has the bits that
-/// it would have alone. Any other segment's rounding depends on where in the lane it starts.
+/// [`chunks`](Self::chunks), [`offsets`](Self::offsets), [`segment_chunks`](Self::segment_chunks) and
+/// [`restarts`](Self::restarts) cut lanes into *segments*, each of which starts afresh. Segments are
+/// the same in both directions, nothing (not even a NaN) passes between them, and cuts of several
+/// kinds add up. One of `chunks` has the bits that it would have alone, except in
+/// [`selective_scan`](crate::selective_scan) and [`associative_scan`](crate::associative_scan).
+/// Any other segment's rounding depends on where in the lane it starts.
 ///
 /// Options are checked by the function that is given the `Scan`. It panics on a dim that is out of
 /// range or repeated, on no dims at all, and as each option says.

@@ -30,7 +30,7 @@ use crate::ops::index::{index_add, index_select};
 /// # Panics
 ///
 /// As `linear_recurrence` does, if `initial` has the wrong number of entries, and if the scan is
-/// exclusive or over several dims.
+/// exclusive, is over several dims, or has a `dtype` that changes from or to f64.
 ///
 /// # Example
 ///
