@@ -6,10 +6,19 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 
-# Below this many milliseconds a workload is in cache, and would vanish beside the others.
-IN_CACHE_MS = 0.2
-COLOURS = {"ours, owned": "#0b5394", "ours": "#6fa8dc", "copy": "#b7b7b7", "Burn": "#e69138"}
-PEER_COLOURS = ["#8e7cc3", "#6aa84f", "#c27ba0"]
+OURS = "ours"
+COLOURS = {
+    OURS: "#0b5394",
+    "pass": "#b7b7b7",
+    "copy": "#b7b7b7",
+    "Burn": "#e69138",
+    "PyTorch": "#c27ba0",
+    "JAX": "#8e7cc3",
+    "NumPy": "#6aa84f",
+    "CuPy": "#6aa84f",
+}
+# A title, the ending of a workload's name, and the side that the others are measured by.
+PANELS = [("In place", ", in place", "pass"), ("Into a new tensor", "", OURS)]
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("figures", type=Path)
@@ -22,23 +31,25 @@ rows: dict[str, dict[str, float]] = {
     for table in json.loads(arguments.figures.read_text())
     if (table["section"], table["device"]) == ("Scans", arguments.device)
     for row in table["rows"]
-    if "backward" not in row["workload"] and dict(row["figures"])["copy"] > IN_CACHE_MS
 }
-if not rows:
-    parser.error(f"{arguments.figures} has no large scans on {arguments.device}")
-peers = [side for side in next(iter(rows.values())) if side not in COLOURS]
-colours = COLOURS | dict(zip(peers, PEER_COLOURS))
+workloads = [name for name in rows if "," not in name]
+if not workloads:
+    parser.error(f"{arguments.figures} has no scans on {arguments.device}")
 
 plt.rcParams["svg.fonttype"] = "none"
-figure, axes = plt.subplots(figsize=(9, 3.2), layout="constrained")
-width = 0.8 / len(colours)
-for number, (side, colour) in enumerate(colours.items()):
-    places = [place - 0.4 + (number + 0.5) * width for place in range(len(rows))]
-    speeds = [row["copy"] / row[side] if side in row else 0 for row in rows.values()]
-    axes.bar(places, speeds, width, label=side, color=colour)
-axes.set_xticks(range(len(rows)), rows)
-axes.set_ylabel("speed, as a multiple of a copy's")
-axes.set_title(f"cumsum on {arguments.device} (higher is faster)")
-axes.spines[["top", "right"]].set_visible(False)
-figure.legend(loc="outside right center", frameon=False)
+figure, panels = plt.subplots(len(PANELS), figsize=(10, 5.2), layout="constrained", sharex=True)
+for axes, (title, ending, unit) in zip(panels, PANELS):
+    times = [rows[name + ending] for name in workloads]
+    # A copy into new memory mostly times page faults, and is no limit.
+    sides = [side for side in COLOURS if side != "copy" and any(side in row for row in times)]
+    width = 0.8 / len(sides)
+    for number, side in enumerate(sides):
+        places = [place - 0.4 + (number + 0.5) * width for place in range(len(times))]
+        speeds = [row[unit] / row[side] if side in row else 0 for row in times]
+        axes.bar(places, speeds, width, label=side, color=COLOURS[side])
+    axes.set_xticks(range(len(workloads)), [name.replace(" in ", "\nin ") for name in workloads])
+    axes.set_ylabel("speed, as a share of " + ("ours" if unit == OURS else "one pass's"))
+    axes.set_title(f"{title}: cumsum on {arguments.device} (higher is faster)")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
 figure.savefig(arguments.chart, metadata={"Date": None})

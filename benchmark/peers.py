@@ -81,6 +81,16 @@ def cumsum(x: torch.Tensor, backward: bool) -> Sides:
         yield "JAX", lambda: scan(values)
 
 
+def cumsum_in_place(x: torch.Tensor) -> Sides:
+    # Repeated sums of anything else would overflow.
+    x.zero_()
+    yield "PyTorch", lambda: x.cumsum_(1)
+    name, module = ("CuPy", "cupy") if GPU else ("NumPy", "numpy")
+    if installed(module):
+        array = importlib.import_module(module).from_dlpack(x).copy()
+        yield name, lambda: array.cumsum(1, out=array)
+
+
 def compose(earlier: "Sequence[Array]", later: "Sequence[Array]") -> "Sequence[Array]":
     """Of two affine maps."""
     return earlier[0] * later[0], earlier[1] * later[0] + later[1]
@@ -196,6 +206,8 @@ def sides(operator: str, backward: bool, shape: list[int], indices: list[int]) -
     x = natural(torch.rand(shape, device=DEVICE) * 2 - 1)
     if operator == "cumsum":
         yield from cumsum(x, backward)
+    elif operator == "cumsum_":
+        yield from cumsum_in_place(x)
     elif operator == "linear_recurrence":
         yield from recurrence(x, backward)
     elif operator == "selective_scan":

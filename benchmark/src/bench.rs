@@ -16,6 +16,8 @@ use crate::upstream::root;
 /// The allocator's state moves CPU figures, so the sides take turns.
 const ROUNDS: usize = 3;
 const GPU_BATCH: usize = 10;
+/// The bytes that a thread copies or negates at a time.
+const PART: usize = 1 << 20;
 
 pub type Operator<'a> = &'a dyn Fn(Tensor<3>) -> Tensor<3>;
 
@@ -120,7 +122,6 @@ impl Bench {
             "copy",
             move || bytes.clone(),
             |from: std::rc::Rc<[u8]>| {
-                const PART: usize = 1 << 20;
                 let mut to = Vec::<u8>::with_capacity(from.len());
                 let parts = to.spare_capacity_mut()[..from.len()]
                     .par_chunks_mut(PART)
@@ -129,6 +130,20 @@ impl Bench {
                 to
             },
         )
+    }
+
+    /// The limit of any call in place: all threads negate an input that nothing else holds.
+    pub fn pass<'a>(&self, x: &'a Tensor<3>) -> Side<'a> {
+        if self.is_gpu() {
+            return Side::new("pass", || duplicate(x), Tensor::neg);
+        }
+        let values = Vec::from_iter(x.to_data().iter::<f32>());
+        let prepare = move || values.clone();
+        Side::new("pass", prepare, |mut values: Vec<f32>| {
+            let parts = values.par_chunks_mut(PART / size_of::<f32>());
+            parts.for_each(|part| part.iter_mut().for_each(|value| *value = -*value));
+            values
+        })
     }
 
     /// The memory that one side takes, its result included.

@@ -1,5 +1,6 @@
 //! The workloads. Each is `[outer, len, inner]`, taken along dim 1.
 
+mod cliffs;
 mod family;
 mod indices;
 pub mod install;
@@ -9,6 +10,7 @@ mod scans;
 mod searches;
 mod selects;
 mod sequences;
+mod sweep;
 mod training;
 
 use anyhow::Result;
@@ -24,6 +26,10 @@ pub enum Section {
     Variants,
     /// One lane of each length
     Lengths,
+    /// Awkward shapes beside Burn or an easier neighbour, on the CPU
+    Cliffs,
+    /// The worst of a few hundred seeded calls beside Burn's, on the CPU
+    Sweep,
     /// `index_select`, `take` and `gather`
     Selects,
     /// `index_reduce` and `scatter_reduce`
@@ -50,6 +56,9 @@ impl Section {
             Self::Scans => scans::shapes(bench)?,
             Self::Variants => scans::variants(bench)?,
             Self::Lengths => scans::lengths(bench)?,
+            Self::Cliffs | Self::Sweep if bench.is_gpu() => Vec::new(),
+            Self::Cliffs => cliffs::run(bench)?,
+            Self::Sweep => sweep::run(bench)?,
             Self::Selects => selects::run(bench)?,
             Self::Reductions => reductions::run(bench)?,
             Self::Searches => searches::run(bench)?,

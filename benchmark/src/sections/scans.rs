@@ -26,25 +26,36 @@ pub fn workloads(bench: &Bench) -> [(&'static str, [usize; 3]); 9] {
     ]
 }
 
+/// What fits a core's second cache, and what fits the shared one.
+const CACHED: [(&str, [usize; 3]); 4] = [
+    ("rows in L2", [16, 2048, 1]),
+    ("columns in L2", [1, 128, 256]),
+    ("rows in L3", [32, 32768, 1]),
+    ("columns in L3", [1, 1024, 1024]),
+];
+
+/// A call that allocates is set beside others that do, and one in place beside others in place.
 pub fn shapes(bench: &Bench) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
-    for (name, shape) in workloads(bench) {
+    let cached = CACHED.into_iter().filter(|_| !bench.is_gpu());
+    for (name, shape) in workloads(bench).into_iter().chain(cached) {
         let x = &bench.random(shape);
         let request =
-            |backward: bool| Some(Request { operator: "cumsum", backward, shape, indices: &[] });
-        let mut forward =
-            vec![bench.forward(KEPT, x, OURS), bench.forward_owned(OWNED, x, OURS), bench.copy(x)];
-        let mut backward = vec![
-            bench.backward(KEPT, x, OURS, || x.clone()),
-            bench.backward(OWNED, x, OURS, || duplicate(x)),
-            bench.copy(x),
-        ];
+            |operator, backward| Some(Request { operator, backward, shape, indices: &[] });
+        let mut forward = vec![bench.forward(KEPT, x, OURS), bench.copy(x)];
+        let mut backward = vec![bench.backward(KEPT, x, OURS, || x.clone()), bench.copy(x)];
         if bench.burn_can_scan(shape) {
             forward.push(bench.forward("Burn", x, BURN));
             backward.push(bench.backward("Burn", x, BURN, || x.clone()));
         }
-        rows.push(bench.compare(name.into(), &forward, request(false))?);
-        rows.push(bench.compare(format!("{name}, backward"), &backward, request(true))?);
+        let in_place = [bench.forward_owned(KEPT, x, OURS), bench.pass(x)];
+        let backward_in_place = [bench.backward(KEPT, x, OURS, || duplicate(x)), bench.pass(x)];
+        rows.extend([
+            bench.compare(name.into(), &forward, request("cumsum", false))?,
+            bench.compare(format!("{name}, in place"), &in_place, request("cumsum_", false))?,
+            bench.compare(format!("{name}, backward"), &backward, request("cumsum", true))?,
+            bench.compare(format!("{name}, backward in place"), &backward_in_place, None)?,
+        ]);
     }
     Ok(rows)
 }
@@ -85,8 +96,7 @@ pub fn variants(bench: &Bench) -> Result<Vec<Row>> {
 pub fn lengths(bench: &Bench) -> Result<Vec<Row>> {
     let compare = |power: usize| {
         let x = &bench.random([1, 1 << power, 1]);
-        let sides =
-            [bench.forward(KEPT, x, OURS), bench.forward_owned(OWNED, x, OURS), bench.copy(x)];
+        let sides = [bench.forward_owned(OWNED, x, OURS), bench.pass(x)];
         bench.compare(format!("2^{power}"), &sides, None)
     };
     (10..=28).step_by(2).filter(|power| 1 << power <= bench.shrunk(1 << 28)).map(compare).collect()
