@@ -63,6 +63,9 @@ unsafe fn convert<From: Number, To: Number, const STRIDED: bool>(
     // A constant condition, so that no loop is compiled for what was refused. A mask is bytes.
     if const { From::FLOAT != To::FLOAT && !matches!(From::DTYPE, DType::U8) } {
         unreachable!("floats stay floats, and integers integers")
+    } else if stride == 1 && From::DTYPE == To::DTYPE {
+        // SAFETY: the caller vouches for both runs, which are apart.
+        unsafe { to.copy_from_nonoverlapping(from, count * size_of::<To>()) }
     } else {
         let (from, to) = (from.cast::<From>(), to.cast::<To>());
         // SAFETY: each call stays within the `count` elements that the caller vouches for.

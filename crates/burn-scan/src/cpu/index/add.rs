@@ -11,16 +11,21 @@ use half::{bf16, f16};
 
 use super::blocks::{Addend, add_row};
 use super::counts::{Buckets, HeavyRows};
-use super::rows::{PAGE_BYTES, Part, RowItems};
+use super::rows::{PAGE_BYTES, Part, RowItems, add_rows};
 use super::targets::{Index, Targets, row};
 use crate::algebra::tree::INDEX_BLOCK;
 use crate::call::Spec;
 use crate::call::layout::DimOrder;
 use crate::call::refusal::Result;
 use crate::cpu::output::{Finished, Output};
-use crate::cpu::parallel::{for_each_task, threads_for};
+use crate::cpu::parallel::{for_each_range, for_each_task, threads_for};
 use crate::cpu::view::Source;
 use crate::cpu::{View, scratch, with_type};
+
+/// A slab with no more work than this would spend much of it on being set up.
+const SMALL_SLAB: usize = 512;
+/// The elements of such slabs that are started at once, and are still in cache when added to.
+const SLABS_TOGETHER: usize = 4096;
 
 pub(super) fn run<I: Index>(
     table: Option<&View>,
@@ -104,6 +109,19 @@ impl<T: Addend, I: Index> Job<'_, T, I> {
         let slab_size = (items
             + if let Start::Ready | Start::Untouched = self.start { 0 } else { rows })
             * width;
+        if !Self::HALF
+            && !self.may_form_blocks()
+            && slab_size <= SMALL_SLAB
+            && !matches!(self.start, Start::Untouched)
+        {
+            // SAFETY: these slabs are in no other range.
+            return for_each_range(
+                slabs,
+                slab_size,
+                || (),
+                |(), slabs| unsafe { self.add_to_each(slabs) },
+            );
+        }
         let reused = self.targets.is_shared() && slabs * width > 1;
         let strategy =
             reused.then(|| self.strategy(self.targets.of_slab(0), &mut Buckets::default()));
@@ -114,6 +132,29 @@ impl<T: Addend, I: Index> Job<'_, T, I> {
         });
     }
 
+    /// Adds directly to small slabs, which are started many at a time.
+    ///
+    /// # Safety
+    ///
+    /// No other thread may be using these slabs.
+    unsafe fn add_to_each(&self, slabs: Range<usize>) {
+        let Targets { rows, items, width, .. } = *self.targets;
+        let together = SLABS_TOGETHER / (rows * width).min(SLABS_TOGETHER);
+        for first in slabs.clone().step_by(together) {
+            let slabs = first..slabs.end.min(first + together);
+            // SAFETY: passed on from the caller, and the slabs follow one another.
+            let tables = unsafe { self.start_rows(first, &(0..slabs.len() * rows)) };
+            for (table, slab) in tables.chunks_exact_mut(rows * width).zip(slabs) {
+                let (indices, values) =
+                    (self.targets.of_slab(slab), &self.values[slab * items * width..]);
+                match width {
+                    1 => add_rows(table, indices, values, 1),
+                    _ => add_rows(table, indices, values, width),
+                }
+            }
+        }
+    }
+
     /// Whether the order can differ from a plain loop's. Integers wrap, so any order will do.
     fn may_form_blocks(&self) -> bool {
         T::FLOAT && self.targets.items >= INDEX_BLOCK
@@ -122,7 +163,7 @@ impl<T: Addend, I: Index> Job<'_, T, I> {
     fn strategy(&self, indices: &[I], buckets: &mut Buckets) -> Strategy {
         let rows = self.targets.rows;
         if Self::HALF {
-            Strategy::Sorted(sort_by_row(indices))
+            Strategy::Sorted(sort_by_row(indices, rows))
         } else if !self.may_form_blocks() || buckets.are_light(indices, rows, indices, |_, _| ()) {
             Strategy::Direct
         } else {
@@ -241,9 +282,21 @@ impl<T: Addend, I: Index> Job<'_, T, I> {
     }
 }
 
-fn sort_by_row<I: Index>(indices: &[I]) -> RowItems {
+fn sort_by_row<I: Index>(indices: &[I], rows: usize) -> RowItems {
+    let pairs = indices.iter().map(|&index| row(index)).zip(0..);
     let mut row_items = scratch::with_capacity(indices.len());
-    row_items.extend(indices.iter().map(|&index| row(index)).zip(0..));
-    row_items.sort_unstable();
+    row_items.extend(pairs.clone());
+    if rows > indices.len() {
+        row_items.sort_unstable();
+        return row_items;
+    }
+    // A counting sort.
+    let mut ends = scratch::zeroed::<usize>(rows);
+    pairs.clone().for_each(|(row, _)| ends[row] += 1);
+    ends.iter_mut().fold(0, |start, count| start + std::mem::replace(count, start));
+    for (row, item) in pairs {
+        row_items[ends[row]] = (row, item);
+        ends[row] += 1;
+    }
     row_items
 }

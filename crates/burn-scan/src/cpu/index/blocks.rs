@@ -71,6 +71,7 @@ impl<T: Addend> BlockSums<T> {
     }
 
     /// Starts a row that gets `count` values. A row that has had all of its own may start again.
+    #[inline(always)]
     pub fn start(&mut self, row: usize, count: usize, from: &[T]) {
         self.blocks[row] = [count / INDEX_BLOCK, 0];
         let total = &mut self.upper[row * self.levels * self.width..][..self.width];
@@ -87,6 +88,7 @@ impl<T: Addend> BlockSums<T> {
         }
     }
 
+    #[inline(always)]
     pub fn finish(&self, row: usize, to: &mut [T]) {
         let total = &self.open[row * self.width..][..self.width];
         to.iter_mut().zip(total).for_each(|(value, sum)| *value = sum.cast());

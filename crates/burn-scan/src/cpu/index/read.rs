@@ -10,9 +10,13 @@ use crate::call::layout::DimOrder;
 use crate::call::refusal::Result;
 use crate::cpu::number::Number;
 use crate::cpu::output::{Finished, Output};
+use crate::cpu::parallel::for_each_range;
 use crate::cpu::prefetch::{self, ROWS_AHEAD};
 use crate::cpu::view::Source;
 use crate::cpu::{View, with_bits};
+
+/// So few items of a slab cost less than a loop over them, so the loop goes over the slabs.
+const FEW: usize = 4;
 
 pub(super) fn run<I: Index>(
     table: &View,
@@ -40,6 +44,24 @@ fn fill<T: Number, I: Index>(table: &Source<T>, targets: &Targets<I>, output: &O
         true => Some(table.to_dense()),
         false => table.borrow(0, table.elements).map(Into::into),
     };
+    if let Some(dense) = dense.as_ref().filter(|_| width == 1 && items < FEW) {
+        return for_each_range(
+            targets.slabs,
+            items,
+            || (),
+            |(), slabs| {
+                // SAFETY: these slabs are in no other range.
+                let to = unsafe {
+                    output.slice::<MaybeUninit<T>>(slabs.start * items, slabs.len() * items)
+                };
+                for item in 0..items {
+                    for (to, slab) in to[item..].iter_mut().step_by(items).zip(slabs.clone()) {
+                        to.write(dense[slab * rows + row(targets.of_slab(slab)[item])]);
+                    }
+                }
+            },
+        );
+    }
     targets.for_each_run(|slab, run| {
         let (flat, count) = ((slab * items + run.start) * width, run.len() * width);
         // SAFETY: these items are in no other run.

@@ -7,6 +7,8 @@ use fearless_simd::Level;
 use super::blocks::{Addend, BlockSums, add_row};
 use super::counts::HeavyRows;
 use super::targets::{Index, row};
+use crate::algebra::tree::INDEX_BLOCK;
+use crate::cpu::number::Number;
 use crate::cpu::vectorized;
 
 pub(super) const PAGE_BYTES: usize = 4096;
@@ -64,12 +66,8 @@ impl<T: Addend, I: Index> Part<'_, T, I> {
     }
 
     pub fn add_directly(mut self, row_items: &mut RowItems) {
-        // One bounds check for each item, where a slice of the table would take two.
         if self.width == 1 {
-            for (&index, &value) in self.indices.iter().zip(self.values) {
-                add_row(std::slice::from_mut(&mut self.table[row(index)]), &[value]);
-            }
-            return;
+            return add_rows(self.table, self.indices, self.values, 1);
         }
         self.for_each_item(
             row_items,
@@ -102,12 +100,45 @@ impl<T: Addend, I: Index> Part<'_, T, I> {
     pub fn add_sorted(self, sorted: &[(usize, usize)]) {
         let Self { table, own, values, width, .. } = self;
         let mut sums = BlockSums::new(1, width, sorted.len());
-        for group in sorted[within(sorted, &own)].chunk_by(|left, right| left.0 == right.0) {
-            let row = &mut table[(group[0].0 - own.start) * width..][..width];
-            sums.start(0, group.len(), row);
-            group.iter().for_each(|&(_, item)| sums.add(0, &values[item * width..][..width]));
-            sums.finish(0, row);
-        }
+        vectorized(
+            self.simd_level,
+            #[inline(always)]
+            || {
+                for group in sorted[within(sorted, &own)].chunk_by(|left, right| left.0 == right.0)
+                {
+                    let row = &mut table[(group[0].0 - own.start) * width..][..width];
+                    if width == 1 && group.len() < INDEX_BLOCK {
+                        let add =
+                            |sum, &(_, item): &(usize, usize)| T::plus(sum, values[item].cast());
+                        row[0] = group.iter().fold(row[0].cast(), add).cast();
+                        continue;
+                    }
+                    sums.start(0, group.len(), row);
+                    for &(_, item) in group {
+                        sums.add(0, &values[item * width..][..width]);
+                    }
+                    sums.finish(0, row);
+                }
+            },
+        );
+    }
+}
+
+/// Adds each item to its row of a whole slab, in order.
+#[inline(always)]
+pub(super) fn add_rows<T: Addend, I: Index>(
+    table: &mut [T],
+    indices: &[I],
+    values: &[T],
+    width: usize,
+) {
+    for (&index, value) in indices.iter().zip(values.chunks_exact(width)) {
+        // One bounds check for each item, where a slice of the table would take two.
+        let sums = match width {
+            1 => std::slice::from_mut(&mut table[row(index)]),
+            _ => &mut table[row(index) * width..][..width],
+        };
+        add_row(sums, value);
     }
 }
 

@@ -126,12 +126,13 @@ impl<'a, I: Index> Targets<'a, I> {
             self.slabs * items,
             self.width,
             || (),
-            |(), mut range| {
-                while !range.is_empty() {
-                    let first = range.start % items;
-                    let run = first..items.min(first + range.len());
-                    work(range.start / items, run.clone());
-                    range.start += run.len();
+            |(), range| {
+                let (mut slab, mut first) = (range.start / items, range.start % items);
+                let mut left = range.len();
+                while left > 0 {
+                    let count = left.min(items - first);
+                    work(slab, first..first + count);
+                    (slab, first, left) = (slab + 1, 0, left - count);
                 }
             },
         );
