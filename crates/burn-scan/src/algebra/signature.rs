@@ -14,7 +14,8 @@ pub(crate) struct Signature {
     /// On the CPU they take the inputs' places, so none may take that of an optional input.
     pub outputs: usize,
     pub integers: bool,
-    /// The levels of the tree are applied one by one, as the summation order demands.
+    /// The levels of the tree are applied one by one, as the summation order demands. The state
+    /// is the output.
     pub fixed_order: bool,
     /// The state is an affine map. Its products need their guards only where they would be NaN
     /// without, and a NaN stays in the state.

@@ -80,6 +80,35 @@ impl Fixture {
         Self { call: Call::Scan(call), inputs }
     }
 
+    /// Factors near 1, or odd, which carry a state from one end of a lane to the other. An optional
+    /// input has one step, or is left out.
+    pub fn scan_of_factors(
+        operator: OperatorId,
+        shape: [usize; 3],
+        dtype: DType,
+        random: &mut StdRng,
+    ) -> Self {
+        let signature = operator.signature();
+        let inputs = 0..random.random_range(signature.required_inputs..=signature.inputs.len());
+        let input = |place: usize| {
+            let shape =
+                if place < signature.required_inputs { shape } else { [shape[0], 1, shape[2]] };
+            let factor = |value: f32| {
+                if dtype.is_float() {
+                    0.999 + 0.002 * value
+                } else {
+                    (value * 1e4).floor() * 2. + 1.
+                }
+            };
+            TensorData::new(noise(&shape, random.random()).map(factor).collect(), shape)
+                .convert_dtype(dtype)
+        };
+        Self {
+            call: Call::Scan(ScanCall::new(operator, Dims::only(1), dtype)),
+            inputs: inputs.map(input).collect(),
+        }
+    }
+
     /// Skewed indices along dim 1 of a table of `shape`.
     pub fn index(action: IndexAction, shape: [usize; 3], items: usize, dtype: DType) -> Self {
         let indices: Vec<i32> =

@@ -78,3 +78,9 @@ fn vectorized<R>(simd_level: Level, work: impl FnOnce() -> R) -> R {
     let _ = simd_level;
     work()
 }
+
+/// Lets a closure that is bound to a name take an attribute.
+#[inline(always)]
+fn inlined<F>(closure: F) -> F {
+    closure
+}

@@ -16,6 +16,14 @@ fn line(address: usize) {
     let _ = address;
 }
 
+/// `N` elements.
+#[inline(always)]
+pub(super) fn lines<T, const N: usize>(first: *const T) {
+    for offset in (0..size_of::<[T; N]>()).step_by(CACHE_LINE) {
+        line(first.addr().wrapping_add(offset));
+    }
+}
+
 /// Both ends of a row. The hardware follows on through a long one.
 #[inline(always)]
 pub(super) fn row<T>(table: &[T], row: usize, width: usize) {

@@ -3,10 +3,11 @@
 use burn_core::tensor::{BoolStore, DType, TensorData};
 use burn_flex::FlexTensor;
 use fearless_simd::Level;
+use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use crate::algebra::OperatorId;
-use crate::call::IndexAction;
 use crate::call::fixtures::Fixture;
+use crate::call::{Call, IndexAction};
 
 /// The portable path first, then every level that this machine can run.
 fn simd_levels() -> Vec<Level> {
@@ -92,6 +93,39 @@ fn every_operator_at_every_simd_level() {
                 &simd_levels(),
                 &[1],
             );
+        }
+    }
+}
+
+/// A mask sends a scan through copied tiles, and one without any restart changes nothing else.
+#[test]
+fn direct_tiles_give_what_copied_ones_do() {
+    use OperatorId::*;
+    let rows = [[1, 70_000, 1], [3, 777, 1], [19, 3, 1], [19, 17, 1], [9, 300, 1], [300, 64, 1]];
+    let columns = [[11, 21, 3], [1, 4200, 4], [9, 37, 14], [1, 290, 45], [10, 5, 39], [2, 270, 71]];
+    let random = &mut StdRng::seed_from_u64(0);
+    for operator in [Sum, Product, Max, Min, Recurrence] {
+        let dtypes = [DType::F32, DType::F32, DType::F64, DType::I32, DType::U64];
+        for (shape, dtype) in
+            rows.into_iter().chain(columns).flat_map(|shape| dtypes.map(|dtype| (shape, dtype)))
+        {
+            if !(dtype.is_float() || operator.signature().integers) {
+                continue;
+            }
+            let direct = Fixture::scan_of_factors(operator, shape, dtype, random);
+            let Call::Scan(mut call) = direct.call else { unreachable!("a scan") };
+            (call.reverse, call.exclusive) = (random.random(), random.random());
+            call.chunk = random.random_bool(0.3).then(|| random.random_range(1..shape[1].min(40)));
+            let direct = Fixture { call: Call::Scan(call), ..direct };
+            let no_restart =
+                TensorData::new(vec![false], [1; 3]).convert_dtype(DType::Bool(BoolStore::Native));
+            let copied =
+                Fixture { call: direct.call, inputs: [&direct.inputs[..], &[no_restart]].concat() };
+            let expected = run(&copied, Level::new(), 1);
+            for simd_level in [Level::baseline(), Level::new()] {
+                let found = run(&direct, simd_level, 1);
+                assert!(found == expected, "{shape:?}, {simd_level:?}: {call:?}");
+            }
         }
     }
 }

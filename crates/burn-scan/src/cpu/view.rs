@@ -112,6 +112,7 @@ impl<'a> View<'a> {
             origin: self.origin,
             element_size: stored.size() as isize,
             elements: axes.elements(),
+            converts: stored != V::DTYPE,
             native: stored == V::DTYPE && axes.is_dense(),
             converter,
             axes,
@@ -144,6 +145,7 @@ pub(super) struct Source<'a, V> {
     element_size: isize,
     axes: Axes,
     pub elements: usize,
+    converts: bool,
     /// Dense and stored as `V`.
     native: bool,
     converter: Converter,
@@ -172,6 +174,12 @@ impl<'a, V: Number> Source<'a, V> {
     /// The address of a dense tensor, and the size of its elements.
     pub fn dense_memory(&self) -> Option<(usize, usize)> {
         self.axes.is_dense().then(|| (self.origin.addr(), self.element_size as usize))
+    }
+
+    /// The first element and its [strides](Axes::strides), if the tensor needs no conversion.
+    pub fn strided_memory(&self, order: &DimOrder) -> Option<(*const V, [isize; 3])> {
+        let strides = self.axes.strides(order).filter(|_| !self.converts)?;
+        Some((self.origin.cast(), strides))
     }
 
     /// All the elements, copied only if need be.

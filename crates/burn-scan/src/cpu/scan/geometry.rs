@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::matrix::BLOCK;
+use super::registers::LEAVES;
 use crate::algebra::tree::{FAN_OUT, levels_over};
 use crate::call::layout::Lanes;
 
@@ -13,6 +14,8 @@ const VERY_NARROW: usize = 4;
 /// Short lanes share a tile until it has this many slots: 8 KiB of f32, which leaves room in
 /// the nearest cache for the tensor itself.
 const SLOTS: usize = 128;
+/// Short lanes share a direct tile until it has this many elements, as one long lane's has.
+pub(super) const DIRECT_TILE: usize = FAN_OUT.pow(3);
 /// The most columns in a wide tile. Shorter runs would defeat the prefetcher.
 const STRIP: usize = 1024;
 /// A tensor with no more elements is likely to be in a core's own cache.
@@ -22,8 +25,9 @@ const CACHED: usize = 1 << 17;
 pub(super) struct Geometry {
     pub lanes: Lanes,
     pub reverse: bool,
-    /// A slot is `(column, lane, leaf)` if so, and otherwise a column of one leaf.
+    /// A slot is `(column, lane, leaf)` if so, and otherwise a column.
     pub narrow: bool,
+    pub direct: bool,
     /// Columns, lanes, and leaves of each lane in a tile.
     pub width: usize,
     pub group: usize,
@@ -45,26 +49,30 @@ pub(super) struct Window {
 }
 
 impl Geometry {
-    pub fn new(lanes: Lanes, reverse: bool) -> Self {
-        let narrow = lanes.inner <= NARROW;
+    pub fn new(lanes: Lanes, reverse: bool, direct: bool) -> Self {
+        let narrow = lanes.inner <= NARROW && !direct;
         let (width, most_leaves) = match lanes.inner {
             ..=VERY_NARROW => (lanes.inner, FAN_OUT * FAN_OUT),
-            inner if narrow => (inner, FAN_OUT),
+            inner if inner <= NARROW => (inner, FAN_OUT),
             inner => (inner.div_ceil(inner.div_ceil(STRIP)), 1),
         };
         let leaves = lanes.len.div_ceil(FAN_OUT).min(most_leaves);
         let tiles = lanes.len.div_ceil(leaves * FAN_OUT);
         let group = match (narrow, tiles) {
             (true, 1) => (SLOTS / (leaves * width)).clamp(1, lanes.count),
+            (false, 1) if direct => {
+                let group = DIRECT_TILE.div_ceil(lanes.len * width);
+                group.next_multiple_of(LEAVES).min(lanes.count)
+            }
             _ => 1,
         };
         let rows = lanes.len.min(FAN_OUT);
         let prefetches = width == lanes.inner && lanes.elements() > CACHED;
-        Self { lanes, reverse, narrow, width, group, leaves, rows, tiles, prefetches }
+        Self { lanes, reverse, narrow, direct, width, group, leaves, rows, tiles, prefetches }
     }
 
     pub fn slots(&self) -> usize {
-        self.width * self.group * self.leaves
+        if self.direct { self.width } else { self.width * self.group * self.leaves }
     }
 
     /// The distance between a tile's rows.

@@ -56,7 +56,7 @@ impl<V: Number> Matrix<V> {
     }
 
     #[inline(always)]
-    pub fn block(&self, row: usize, slot: usize) -> &[V; BLOCK] {
+    pub fn block<const N: usize>(&self, row: usize, slot: usize) -> &[V; N] {
         self.row(row)[slot..].first_chunk().expect("a whole block")
     }
 
@@ -96,7 +96,7 @@ impl<V> Blocks<'_, V> {
     }
 
     #[inline(always)]
-    pub fn set(&mut self, row: usize, slot: usize, block: [V; BLOCK]) {
+    pub fn set<const N: usize>(&mut self, row: usize, slot: usize, block: [V; N]) {
         *self.values[row * self.pitch + slot..].first_chunk_mut().expect("a whole block") = block;
     }
 }

@@ -2,14 +2,18 @@
 //!
 //! A lane is cut into tiles that fit in cache. A tile is a matrix with each leaf of the tree in a
 //! *slot* of its own and each of the leaf's 16 steps in a row, so that every operator runs as plain
-//! loops across slots, whatever the tensor's shape.
+//! loops across slots, whatever the tensor's shape. The cheap operators skip that matrix where they
+//! can, and scan a tile *directly*, from memory to memory.
 
+mod direct;
 mod geometry;
 mod kernel;
 mod look_back;
 mod matrix;
 mod operands;
+mod registers;
 mod schedule;
+mod squares;
 mod strip;
 mod tile;
 mod tile_io;
@@ -25,6 +29,7 @@ use crate::algebra::dtype::accumulator;
 use crate::call::layout::{DimOrder, Lanes};
 use crate::call::refusal::Result;
 use crate::call::{ScanCall, Spec};
+use direct::DirectOperands;
 use operands::Operands;
 
 pub(super) fn run(
@@ -61,7 +66,9 @@ fn fill<V: Accumulator>(
 ) {
     let operands = Operands::<V>::new(call, inputs, outputs, order, simd_level);
     let kernel = kernel::for_call(call, inputs[0].spec.dtype, operands.head.is_some(), simd_level);
+    let direct = DirectOperands::new(&operands, order);
     for lanes in Lanes::of(order, call.chunk) {
-        schedule::scan(&lanes, call.reverse, &operands, &*kernel);
+        let direct = direct.as_ref().filter(|_| kernel.prefers_direct(&lanes));
+        schedule::scan(&lanes, call.reverse, &operands, direct, &*kernel);
     }
 }

@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use super::direct::DirectOperands;
 use super::geometry::Geometry;
 use super::kernel::TileKernel;
 use super::look_back::LookBack;
@@ -17,10 +18,11 @@ pub(super) fn scan<V: Accumulator>(
     lanes: &Lanes,
     reverse: bool,
     operands: &Operands<V>,
+    direct: Option<&DirectOperands<V>>,
     kernel: &dyn TileKernel<V>,
 ) {
-    let geometry = Geometry::new(*lanes, reverse);
-    let scanner = || StripScanner::new(&geometry, operands, kernel);
+    let geometry = Geometry::new(*lanes, reverse, direct.is_some());
+    let scanner = || StripScanner::new(&geometry, operands, direct, kernel);
     let (strips, threads) = (geometry.strips(), threads_for(lanes.elements()));
     // Sharing a strip totals it twice, which is worth it only if threads would otherwise idle.
     let busy = strips * 4 >= strips.next_multiple_of(threads) * 3;

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::direct::DirectOperands;
 use super::geometry::Geometry;
 use super::kernel::TileKernel;
 use super::matrix::Matrix;
@@ -14,27 +15,36 @@ use crate::cpu::number::Accumulator;
 pub(super) struct StripScanner<'a, V> {
     geometry: &'a Geometry,
     pub kernel: &'a dyn TileKernel<V>,
-    io: TileIo<'a, V>,
-    tile: Tile<V>,
+    access: Access<'a, V>,
     totals: Matrix<V>,
     /// For each level above the leaves, the total of the earlier siblings of each slot's ancestor.
     pub prefixes: Vec<Matrix<V>>,
+}
+
+#[expect(clippy::large_enum_variant, reason = "each thread has one, on its stack")]
+enum Access<'a, V> {
+    Copied(TileIo<'a, V>, Tile<V>),
+    Direct(&'a DirectOperands<'a, V>, Matrix<V>),
 }
 
 impl<'a, V: Accumulator> StripScanner<'a, V> {
     pub fn new(
         geometry: &'a Geometry,
         operands: &'a Operands<V>,
+        direct: Option<&'a DirectOperands<V>>,
         kernel: &'a dyn TileKernel<V>,
     ) -> Self {
-        let io = TileIo::new(geometry, operands);
+        let copied = || {
+            let io = TileIo::new(geometry, operands);
+            let tile = io.new_tile();
+            Access::Copied(io, tile)
+        };
         let states = || Matrix::new(kernel.identity().len(), geometry.pitch());
         let levels = geometry.levels_in_tile() + levels_over(geometry.tiles);
         Self {
             geometry,
             kernel,
-            tile: io.new_tile(),
-            io,
+            access: direct.map_or_else(copied, |direct| Access::Direct(direct, states())),
             totals: states(),
             prefixes: (0..levels).map(|_| states()).collect(),
         }
@@ -46,24 +56,45 @@ impl<'a, V: Accumulator> StripScanner<'a, V> {
         }
     }
 
-    /// Does the levels within the loaded tile, and leaves its total in every slot if others follow.
-    fn scan_levels_in_tile(&mut self) {
-        let (leaves, slots) = (self.geometry.leaves, self.tile.slots);
-        self.kernel.reduce_leaves(&mut self.tile, &mut self.totals);
-        for (level, prefixes) in
-            self.prefixes[..self.geometry.levels_in_tile()].iter_mut().enumerate()
-        {
-            self.kernel.scan_siblings(level, leaves, slots, &mut self.totals, prefixes);
-        }
-        if self.geometry.tiles > 1 && leaves > 1 {
-            for field in 0..self.kernel.identity().len() {
-                for column in
-                    self.totals.row_mut(field)[..self.geometry.slots()].chunks_exact_mut(leaves)
-                {
-                    column.fill(column[0]);
+    /// Leaves a tile's total in every slot if others follow, and returns how many slots that is.
+    ///
+    /// # Safety
+    ///
+    /// If it `writes` the outputs, no other thread may be using this tile.
+    unsafe fn visit(&mut self, strip: usize, tile: usize, ahead: usize, writes: bool) -> usize {
+        let Self { geometry, kernel, access, totals, prefixes } = self;
+        let (window, level) = (geometry.window(strip, tile), geometry.levels_in_tile());
+        let (io, tile) = match access {
+            Access::Copied(io, tile) => (io, tile),
+            Access::Direct(operands, scratch) => {
+                for tile in operands.tiles(geometry, &window, ahead) {
+                    // SAFETY: these are the window's elements, which the caller vouches for.
+                    unsafe {
+                        kernel.scan_direct(&tile, &prefixes[level..], [totals, scratch], writes)
+                    }
                 }
+                return window.columns.len();
+            }
+        };
+        io.load(&window, tile, ahead);
+        if level > 0 || !writes {
+            kernel.reduce_leaves(tile, totals);
+        }
+        for (level, prefixes) in prefixes[..level].iter_mut().enumerate() {
+            kernel.scan_siblings(level, geometry.leaves, tile.slots, totals, prefixes);
+        }
+        if geometry.tiles > 1 && level > 0 {
+            for field in 0..kernel.identity().len() {
+                let columns = &mut totals.row_mut(field)[..geometry.slots()];
+                columns.chunks_exact_mut(geometry.leaves).for_each(|column| column.fill(column[0]));
             }
         }
+        if writes {
+            kernel.scan_leaves(tile, prefixes, (level == 0).then_some(totals));
+            // SAFETY: passed on from the caller.
+            unsafe { io.store(&window, tile) };
+        }
+        tile.slots
     }
 
     /// # Safety
@@ -72,23 +103,10 @@ impl<'a, V: Accumulator> StripScanner<'a, V> {
     pub unsafe fn scan(&mut self, strip: usize, tiles: Range<usize>, prefetch_ahead: usize) {
         let level = self.geometry.levels_in_tile();
         for tile in tiles.clone() {
-            let window = self.geometry.window(strip, tile);
-            self.io.load(&window, &mut self.tile, prefetch_ahead);
-            if level > 0 {
-                self.scan_levels_in_tile();
-            }
-            let totals = (level == 0).then_some(&mut self.totals);
-            self.kernel.scan_leaves(&mut self.tile, &self.prefixes, totals);
             // SAFETY: passed on from the caller.
-            unsafe { self.io.store(&window, &mut self.tile) };
+            let slots = unsafe { self.visit(strip, tile, prefetch_ahead, true) };
             if tile + 1 < tiles.end {
-                carry(
-                    self.kernel,
-                    &mut self.prefixes[level..],
-                    &self.totals,
-                    tile,
-                    self.tile.slots,
-                );
+                carry(self.kernel, &mut self.prefixes[level..], &self.totals, tile, slots);
             }
         }
     }
@@ -98,9 +116,9 @@ impl<'a, V: Accumulator> StripScanner<'a, V> {
         let level = self.geometry.levels_in_tile();
         self.reset(level);
         for tile in tiles {
-            self.io.load(&self.geometry.window(strip, tile), &mut self.tile, 1);
-            self.scan_levels_in_tile();
-            self.kernel.accumulate(&mut self.prefixes[level], &self.totals, self.tile.slots);
+            // SAFETY: nothing is written.
+            let slots = unsafe { self.visit(strip, tile, 1, false) };
+            self.kernel.accumulate(&mut self.prefixes[level], &self.totals, slots);
         }
     }
 }

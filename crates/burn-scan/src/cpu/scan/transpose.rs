@@ -1,10 +1,14 @@
 //! Turns leaves that follow one another in memory into the slots of a matrix, and back.
 
-use fearless_simd::{Level, Simd, dispatch, prelude::*, u32x4};
+use fearless_simd::{Level, dispatch};
 
 use super::geometry::Geometry;
 use super::matrix::Matrix;
+#[cfg(target_arch = "x86_64")]
+use super::squares::square_of_8;
+use super::squares::{square_of_4, square_of_scalars};
 use crate::algebra::tree::FAN_OUT;
+use crate::cpu::inlined;
 use crate::cpu::number::Number;
 use crate::cpu::prefetch::Prefetch;
 
@@ -82,7 +86,8 @@ impl Transposer {
                 && size_of::<V>() == 4
                 && endpoints.holds(8)
             {
-                return avx2.vectorize(
+                return fearless_simd::Simd::vectorize(
+                    avx2,
                     #[inline(always)]
                     || {
                         endpoints.by_squares::<8, LOAD>(
@@ -104,12 +109,6 @@ impl Transposer {
             }
         }
     }
-}
-
-/// Lets a closure that is bound to a name take an attribute.
-#[inline(always)]
-fn inlined<F>(closure: F) -> F {
-    closure
 }
 
 struct Endpoints<'a, V> {
@@ -190,70 +189,5 @@ impl<V> Endpoints<'_, V> {
             }
         }
         *prefetch = ahead;
-    }
-}
-
-/// # Safety
-///
-/// Each pointer must be valid for `N` elements.
-#[inline(always)]
-unsafe fn square_of_scalars<V: Copy, const N: usize>(from: [*mut V; N], to: [*mut V; N]) {
-    for (column, to) in to.into_iter().enumerate() {
-        for (row, from) in from.into_iter().enumerate() {
-            // SAFETY: both counts are below `N`.
-            unsafe { to.add(row).write(*from.add(column)) }
-        }
-    }
-}
-
-/// # Safety
-///
-/// Each pointer must be valid for 4 elements of 4 bytes.
-#[inline(always)]
-unsafe fn square_of_4<S: Simd, V>(simd: S, from: [*mut V; 4], to: [*mut V; 4]) {
-    // SAFETY: the caller vouches for each row.
-    let row = |row: usize| u32x4::load_array(simd, unsafe { from[row].cast::<[u32; 4]>().read() });
-    let (front_even, back_even) = simd.interleave_u32x4(row(0), row(2));
-    let (front_odd, back_odd) = simd.interleave_u32x4(row(1), row(3));
-    let (first, second) = simd.interleave_u32x4(front_even, front_odd);
-    let (third, fourth) = simd.interleave_u32x4(back_even, back_odd);
-    for (to, column) in to.into_iter().zip([first, second, third, fourth]) {
-        // SAFETY: the caller vouches for each row.
-        unsafe { to.cast::<[u32; 4]>().write(column.to_array()) }
-    }
-}
-
-/// Two squares of 4 in each pair of vector halves, which needs no shuffle across the halves.
-///
-/// # Safety
-///
-/// The CPU must have AVX, and each pointer must be valid for 8 elements of 4 bytes.
-#[cfg(target_arch = "x86_64")]
-#[inline(always)]
-unsafe fn square_of_8<V>(from: [*mut V; 8], to: [*mut V; 8]) {
-    use std::arch::x86_64::*;
-
-    for half in [0, 4] {
-        // SAFETY: the caller vouches for the instructions and for each row.
-        unsafe {
-            let mut rows = [_mm256_setzero_ps(); 4];
-            for (row, pair) in rows.iter_mut().enumerate() {
-                *pair =
-                    _mm256_loadu2_m128(from[row + 4].add(half).cast(), from[row].add(half).cast());
-            }
-            let front =
-                [_mm256_unpacklo_ps(rows[0], rows[1]), _mm256_unpacklo_ps(rows[2], rows[3])];
-            let back = [_mm256_unpackhi_ps(rows[0], rows[1]), _mm256_unpackhi_ps(rows[2], rows[3])];
-            for (column, [upper, lower]) in [(half, front), (half + 2, back)] {
-                _mm256_storeu_ps(
-                    to[column].cast(),
-                    _mm256_shuffle_ps::<0b01_00_01_00>(upper, lower),
-                );
-                _mm256_storeu_ps(
-                    to[column + 1].cast(),
-                    _mm256_shuffle_ps::<0b11_10_11_10>(upper, lower),
-                );
-            }
-        }
     }
 }

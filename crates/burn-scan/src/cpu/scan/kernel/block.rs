@@ -8,17 +8,22 @@ use crate::cpu::scan::tile::TileBlocks;
 
 /// The states of a block of slots.
 #[derive(Clone, Copy)]
-pub(super) struct States<V>([[V; BLOCK]; MAX_FIELDS]);
+pub(super) struct States<V, const N: usize = BLOCK>([[V; N]; MAX_FIELDS]);
 
-impl<V: Copy> States<V> {
+impl<V: Copy, const N: usize> States<V, N> {
     #[inline(always)]
     pub fn all(state: State<V>) -> Self {
-        Self([[state[0]; BLOCK], [state[1]; BLOCK], [state[2]; BLOCK]])
+        Self([[state[0]; N], [state[1]; N], [state[2]; N]])
     }
 
     #[inline(always)]
-    pub fn of([first, second, third, _]: Block<V>) -> Self {
+    pub fn of([first, second, third, _]: Block<V, N>) -> Self {
         Self([*first, *second, *third])
+    }
+
+    #[inline(always)]
+    pub fn field(&self, field: usize) -> [V; N] {
+        self.0[field]
     }
 
     #[inline(always)]
@@ -29,13 +34,13 @@ impl<V: Copy> States<V> {
 
 /// The states of a block of slots, where they lie in a matrix. The padding makes a list of these
 /// cheaper to walk.
-pub(super) type Block<'a, V> = [&'a [V; BLOCK]; MAX_FIELDS.next_power_of_two()];
+pub(super) type Block<'a, V, const N: usize = BLOCK> = [&'a [V; N]; MAX_FIELDS.next_power_of_two()];
 
 /// One row of a block of a tile's slots.
-pub(super) struct Elements<'a, V> {
-    inputs: [&'a [V; BLOCK]; MAX_INPUTS],
-    head: &'a [V; BLOCK],
-    tail: &'a [V; BLOCK],
+pub(super) struct Elements<'a, V, const N: usize = BLOCK> {
+    pub inputs: [&'a [V; N]; MAX_INPUTS],
+    pub head: &'a [V; N],
+    pub tail: &'a [V; N],
 }
 
 impl<O: Operator, V: Accumulator, const SEGMENTED: bool> OperatorKernel<O, V, SEGMENTED> {
@@ -56,8 +61,8 @@ impl<O: Operator, V: Accumulator, const SEGMENTED: bool> OperatorKernel<O, V, SE
     }
 
     #[inline(always)]
-    pub(super) fn element(
-        Elements { inputs, head, tail }: &Elements<V>,
+    pub(super) fn element<const N: usize>(
+        Elements { inputs, head, tail }: &Elements<V, N>,
         slot: usize,
         exclusive: bool,
     ) -> Element<V> {
@@ -71,8 +76,11 @@ impl<O: Operator, V: Accumulator, const SEGMENTED: bool> OperatorKernel<O, V, SE
 
     /// Changes each state of a block.
     #[inline(always)]
-    fn update(states: &mut States<V>, change: impl Fn(usize, State<V>) -> State<V>) {
-        for slot in 0..BLOCK {
+    fn update<const N: usize>(
+        states: &mut States<V, N>,
+        change: impl Fn(usize, State<V>) -> State<V>,
+    ) {
+        for slot in 0..N {
             let state = change(slot, states.get(slot));
             for (field, &value) in state.iter().enumerate().take(Self::FIELDS) {
                 states.0[field][slot] = value;
@@ -82,7 +90,11 @@ impl<O: Operator, V: Accumulator, const SEGMENTED: bool> OperatorKernel<O, V, SE
 
     /// Combines each slot's element into its state.
     #[inline(always)]
-    pub(super) fn advance(states: &mut States<V>, elements: &Elements<V>, exclusive: bool) {
+    pub(super) fn advance<const N: usize>(
+        states: &mut States<V, N>,
+        elements: &Elements<V, N>,
+        exclusive: bool,
+    ) {
         Self::update(
             states,
             #[inline(always)]
@@ -93,28 +105,32 @@ impl<O: Operator, V: Accumulator, const SEGMENTED: bool> OperatorKernel<O, V, SE
         );
     }
 
+    /// There is an `earlier` state for each slot, or one for all.
     #[inline(always)]
-    pub(super) fn prepend(earlier: &States<V>, states: &mut States<V>) {
+    pub(super) fn prepend<const N: usize, const M: usize>(
+        earlier: &States<V, N>,
+        states: &mut States<V, M>,
+    ) {
         Self::update(
             states,
             #[inline(always)]
-            |slot, state| Self::combine(earlier.get(slot), state),
+            |slot, state| Self::combine(earlier.get(slot % N), state),
         );
     }
 
     #[inline(always)]
-    pub(super) fn fields(matrix: &Matrix<V>, at: usize) -> Block<'_, V> {
+    pub(super) fn fields<const N: usize>(matrix: &Matrix<V>, at: usize) -> Block<'_, V, N> {
         let field = |field: usize| matrix.block(field.min(Self::FIELDS - 1), at);
         [field(0), field(1), field(2), field(0)]
     }
 
     #[inline(always)]
-    pub(super) fn read(matrix: &Matrix<V>, at: usize) -> States<V> {
+    pub(super) fn read<const N: usize>(matrix: &Matrix<V>, at: usize) -> States<V, N> {
         States::of(Self::fields(matrix, at))
     }
 
     #[inline(always)]
-    pub(super) fn write(states: &States<V>, matrix: &mut Matrix<V>, at: usize) {
+    pub(super) fn write<const N: usize>(states: &States<V, N>, matrix: &mut Matrix<V>, at: usize) {
         for field in 0..Self::FIELDS {
             matrix.blocks().set(field, at, states.0[field]);
         }

@@ -37,7 +37,7 @@ impl<O: Operator, V: Accumulator, const SEGMENTED: bool> OperatorKernel<O, V, SE
             levels.push(Self::fields(level, at));
         }
         // Where the order is free, the levels are combined once rather than for each step.
-        let mut folded = States::all(identity);
+        let mut folded = States::<V>::all(identity);
         if !fixed_order {
             for &level in &*levels {
                 Self::prepend(&States::of(level), &mut folded);

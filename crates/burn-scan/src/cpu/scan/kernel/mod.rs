@@ -2,20 +2,30 @@
 //!
 //! A matrix of states has a row for each field.
 
+mod ancestors;
 mod block;
+mod columns;
 mod leaves;
+mod rows;
 mod siblings;
+mod step;
+mod transposed;
+mod wide;
 
 use std::marker::PhantomData;
 
 use burn_core::tensor::DType;
 use fearless_simd::Level;
 
+use super::direct::DirectTile;
+use super::geometry::DIRECT_TILE;
 use super::matrix::{BLOCK, Matrix};
+use super::registers::LEAVES;
 use super::tile::Tile;
 use crate::algebra::tree::FAN_OUT;
 use crate::algebra::{Operator, Segmented, State, WithOperator};
 use crate::call::ScanCall;
+use crate::call::layout::Lanes;
 use crate::cpu::number::Accumulator;
 use crate::cpu::vectorized;
 
@@ -47,6 +57,23 @@ pub(super) trait TileKernel<V>: Sync {
         tile: &mut Tile<V>,
         prefixes: &[Matrix<V>],
         totals: Option<&mut Matrix<V>>,
+    );
+
+    /// Whether [`Self::scan_direct`] serves these lanes, and is the faster way.
+    fn prefers_direct(&self, lanes: &Lanes) -> bool;
+
+    /// Totals each column of a whole tile in the first of `states`; the second is scratch. If it
+    /// `writes`, also scans the tile, given the prefixes of the levels above it.
+    ///
+    /// # Safety
+    ///
+    /// No other thread may be writing the tile's elements, nor reading them if it `writes`.
+    unsafe fn scan_direct(
+        &self,
+        tile: &DirectTile<V>,
+        upper: &[Matrix<V>],
+        states: [&mut Matrix<V>; 2],
+        writes: bool,
     );
 }
 
@@ -99,6 +126,14 @@ struct OperatorKernel<O, V, const SEGMENTED: bool> {
 
 impl<O: Operator, V: Accumulator, const SEGMENTED: bool> OperatorKernel<O, V, SEGMENTED> {
     const FIELDS: usize = Segmented::<O, SEGMENTED>::FIELDS;
+    /// The operators with so little arithmetic that copying a tile would show.
+    const DIRECT: bool = {
+        let signature = O::SIGNATURE;
+        let is_plain = signature.outputs == 1 && !signature.needs_state_before;
+        !SEGMENTED && is_plain && (signature.integers || signature.affine)
+    };
+    /// Rows take two passes, between which a state waits in the output.
+    const SCANS_ROWS: bool = Self::DIRECT && O::SIGNATURE.fixed_order;
 
     fn new(options: Options<V>) -> Self {
         let identity = Segmented::<O, SEGMENTED>::identity(options.range[0], options.range[1]);
@@ -156,8 +191,8 @@ impl<O: Operator, V: Accumulator, const SEGMENTED: bool> TileKernel<V>
             #[inline(always)]
             || {
                 for at in (0..slots).step_by(BLOCK) {
-                    let mut states = Self::read(later, at);
-                    Self::prepend(&Self::read(running, at), &mut states);
+                    let mut states = Self::read::<BLOCK>(later, at);
+                    Self::prepend(&Self::read::<BLOCK>(running, at), &mut states);
                     Self::write(&states, running, at);
                 }
             },
@@ -191,5 +226,41 @@ impl<O: Operator, V: Accumulator, const SEGMENTED: bool> TileKernel<V>
                 }
             },
         );
+    }
+
+    fn prefers_direct(&self, lanes: &Lanes) -> bool {
+        let Lanes { count, len, inner, per_row, .. } = *lanes;
+        let fills_vectors = inner % columns::FEWEST * 3 <= inner;
+        let side_by_side = if per_row == 1 || lanes.abut() { count } else { per_row };
+        let has_many_lanes = side_by_side >= LEAVES && len * inner <= DIRECT_TILE;
+        // A copied tile pads each lane to whole leaves, and then moves the lanes one by one.
+        let is_padded =
+            len < 8 * FAN_OUT && !(lanes.abut() && len.is_multiple_of(len.min(FAN_OUT)));
+        // The rows of three tensors would stall each other if they were a multiple of 4 KiB apart.
+        let collides = O::SIGNATURE.affine && len.is_multiple_of(1024);
+        let is_shuffled = inner == 1 && size_of::<V>() == 4 && !collides;
+        Self::DIRECT
+            && (fills_vectors
+                || has_many_lanes && (is_padded || is_shuffled)
+                || Self::SCANS_ROWS && inner == 1)
+    }
+
+    unsafe fn scan_direct(
+        &self,
+        tile: &DirectTile<V>,
+        upper: &[Matrix<V>],
+        states: [&mut Matrix<V>; 2],
+        writes: bool,
+    ) {
+        // Constant conditions, so that nothing is compiled for the other operators.
+        if const { Self::SCANS_ROWS } && rows::suit(tile) {
+            // SAFETY: passed on from the caller.
+            unsafe { self.scan_rows(tile, upper, states[0], writes) }
+        } else if const { Self::DIRECT } {
+            // SAFETY: passed on from the caller.
+            unsafe { self.scan_columns(tile, upper, states, writes) }
+        } else {
+            unreachable!("this operator prefers no direct tile")
+        }
     }
 }
