@@ -65,9 +65,6 @@ impl<O: Operator, V: Accumulator, const SEGMENTED: bool> OperatorKernel<O, V, SE
         folded: &States<V, N>,
         states: &mut States<V, M>,
     ) {
-        if ancestors.levels == 0 {
-            return;
-        }
         if !Self::FIXED_ORDER {
             return Self::prepend(folded, states);
         }

@@ -236,9 +236,8 @@ impl<O: Operator, V: Accumulator, const SEGMENTED: bool> TileKernel<V>
         // A copied tile pads each lane to whole leaves, and then moves the lanes one by one.
         let is_padded =
             len < 8 * FAN_OUT && !(lanes.abut() && len.is_multiple_of(len.min(FAN_OUT)));
-        // The rows of three tensors would stall each other if they were a multiple of 4 KiB apart.
-        let collides = O::SIGNATURE.affine && len.is_multiple_of(1024);
-        let is_shuffled = inner == 1 && size_of::<V>() == 4 && !collides;
+        // Rows that are a multiple of 4 KiB apart would evict each other from the cache.
+        let is_shuffled = inner == 1 && size_of::<V>() == 4 && !len.is_multiple_of(1024);
         Self::DIRECT
             && (fills_vectors
                 || has_many_lanes && (is_padded || is_shuffled)

@@ -44,16 +44,21 @@ impl<O: Operator, V: Accumulator, const SEGMENTED: bool> OperatorKernel<O, V, SE
                 *values = unsafe { from.cast::<[V; N]>().read() };
             }
         }
-        let results = Self::outputs([&values[0], &values[1], &values[2], &values[3]], leaf);
+        let inputs = [&values[0], &values[1], &values[2], &values[3]];
+        if !leaf.writes {
+            let elements = &Elements { inputs, head: inputs[0], tail: inputs[0] };
+            return Self::advance(&mut leaf.local, elements, leaf.exclusive);
+        }
+        let results = Self::outputs(inputs, leaf);
         let to = tile.output.at(lane, step, column);
-        if leaf.writes && STRIDED {
+        if STRIDED {
             // Hidden, or the compiler would see no reason to compute them in a vector.
             let results = if N > 1 { std::hint::black_box(&results) } else { &results };
             for (slot, &result) in (0..).zip(results) {
                 // SAFETY: the caller vouches for these elements.
                 unsafe { to.offset(slot * tile.output.column).write(result) }
             }
-        } else if leaf.writes {
+        } else {
             // SAFETY: the caller vouches for these elements.
             unsafe { to.cast::<[V; N]>().write(results) }
         }
@@ -116,9 +121,6 @@ impl<O: Operator, V: Accumulator, const SEGMENTED: bool> OperatorKernel<O, V, SE
         let (elements, mut seen) =
             (&Elements { inputs, head: inputs[0], tail: inputs[0] }, leaf.local);
         Self::advance(&mut leaf.local, elements, exclusive);
-        if !leaf.writes {
-            return *inputs[0];
-        }
         if !exclusive {
             seen = leaf.local;
         }
