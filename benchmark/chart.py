@@ -37,7 +37,7 @@ if not workloads:
     parser.error(f"{arguments.figures} has no scans on {arguments.device}")
 
 plt.rcParams["svg.fonttype"] = "none"
-figure, panels = plt.subplots(len(PANELS), figsize=(10, 5.2), layout="constrained", sharex=True)
+figure, panels = plt.subplots(len(PANELS), figsize=(11.5, 5.4), layout="constrained", sharex=True)
 for axes, (title, ending, unit) in zip(panels, PANELS):
     times = [rows[name + ending] for name in workloads]
     # A copy into new memory mostly times page faults, and is no limit.
@@ -48,7 +48,7 @@ for axes, (title, ending, unit) in zip(panels, PANELS):
         speeds = [row[unit] / row[side] if side in row else 0 for row in times]
         axes.bar(places, speeds, width, label=side, color=COLOURS[side])
     axes.set_xticks(range(len(workloads)), [name.replace(" in ", "\nin ") for name in workloads])
-    axes.set_ylabel("speed, as a share of " + ("ours" if unit == OURS else "one pass's"))
+    axes.set_ylabel("share of " + ("our speed" if unit == OURS else "a pass's speed"))
     axes.set_title(f"{title}: cumsum on {arguments.device} (higher is faster)")
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
