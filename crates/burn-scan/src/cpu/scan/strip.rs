@@ -21,7 +21,7 @@ pub(super) struct StripScanner<'a, V> {
     pub prefixes: Vec<Matrix<V>>,
 }
 
-#[expect(clippy::large_enum_variant, reason = "each thread has one, on its stack")]
+#[allow(clippy::large_enum_variant, reason = "each thread has one, on its stack")]
 enum Access<'a, V> {
     Copied(TileIo<'a, V>, Tile<V>),
     Direct(&'a DirectOperands<'a, V>, Matrix<V>),
@@ -40,13 +40,16 @@ impl<'a, V: Accumulator> StripScanner<'a, V> {
             Access::Copied(io, tile)
         };
         let states = || Matrix::new(kernel.identity().len(), geometry.pitch());
-        let levels = geometry.levels_in_tile() + levels_over(geometry.tiles);
+        let in_tile = geometry.levels_in_tile();
+        // A direct tile keeps its own levels in registers.
+        let prefixes =
+            |level| if direct.is_some() && level < in_tile { Matrix::unused() } else { states() };
         Self {
             geometry,
             kernel,
             access: direct.map_or_else(copied, |direct| Access::Direct(direct, states())),
             totals: states(),
-            prefixes: (0..levels).map(|_| states()).collect(),
+            prefixes: (0..in_tile + levels_over(geometry.tiles)).map(prefixes).collect(),
         }
     }
 

@@ -38,9 +38,17 @@ pub(super) type Block<'a, V, const N: usize = BLOCK> = [&'a [V; N]; MAX_FIELDS.n
 
 /// One row of a block of a tile's slots.
 pub(super) struct Elements<'a, V, const N: usize = BLOCK> {
-    pub inputs: [&'a [V; N]; MAX_INPUTS],
-    pub head: &'a [V; N],
-    pub tail: &'a [V; N],
+    inputs: [&'a [V; N]; MAX_INPUTS],
+    head: &'a [V; N],
+    tail: &'a [V; N],
+}
+
+impl<'a, V, const N: usize> Elements<'a, V, N> {
+    /// For an operator that reads neither flag.
+    #[inline(always)]
+    pub fn without_flags(inputs: [&'a [V; N]; MAX_INPUTS]) -> Self {
+        Self { inputs, head: inputs[0], tail: inputs[0] }
+    }
 }
 
 impl<O: Operator, V: Accumulator, const SEGMENTED: bool> OperatorKernel<O, V, SEGMENTED> {

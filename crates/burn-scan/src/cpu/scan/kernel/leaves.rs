@@ -31,14 +31,14 @@ impl<O: Operator, V: Accumulator, const SEGMENTED: bool> OperatorKernel<O, V, SE
         before: bool,
     ) -> States<V> {
         let Options { exclusive, outputs, .. } = self.options;
-        let (identity, fixed_order) = (self.identity, O::SIGNATURE.fixed_order && V::FLOAT);
+        let identity = self.identity;
         levels.clear();
         for level in prefixes {
             levels.push(Self::fields(level, at));
         }
         // Where the order is free, the levels are combined once rather than for each step.
         let mut folded = States::<V>::all(identity);
-        if !fixed_order {
+        if !Self::FIXED_ORDER {
             for &level in &*levels {
                 Self::prepend(&States::of(level), &mut folded);
             }
@@ -53,7 +53,7 @@ impl<O: Operator, V: Accumulator, const SEGMENTED: bool> OperatorKernel<O, V, SE
             if !before {
                 seen = local;
             }
-            if fixed_order {
+            if Self::FIXED_ORDER {
                 for &level in levels {
                     Self::prepend(&States::of(level), &mut seen);
                 }

@@ -129,7 +129,9 @@ impl<O: Operator, V: Accumulator, const SEGMENTED: bool> OperatorKernel<O, V, SE
     /// The operators with so little arithmetic that copying a tile would show.
     const DIRECT: bool = {
         let signature = O::SIGNATURE;
-        let is_plain = signature.outputs == 1 && !signature.needs_state_before;
+        let is_plain = signature.outputs == 1
+            && !signature.needs_state_before
+            && signature.reads_ahead.is_none();
         !SEGMENTED && is_plain && (signature.integers || signature.affine)
     };
     /// Rows take two passes, between which a state waits in the output.

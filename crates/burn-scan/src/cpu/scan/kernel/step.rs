@@ -46,7 +46,7 @@ impl<O: Operator, V: Accumulator, const SEGMENTED: bool> OperatorKernel<O, V, SE
         }
         let inputs = [&values[0], &values[1], &values[2], &values[3]];
         if !leaf.writes {
-            let elements = &Elements { inputs, head: inputs[0], tail: inputs[0] };
+            let elements = &Elements::without_flags(inputs);
             return Self::advance(&mut leaf.local, elements, leaf.exclusive);
         }
         let results = Self::outputs(inputs, leaf);
@@ -118,8 +118,7 @@ impl<O: Operator, V: Accumulator, const SEGMENTED: bool> OperatorKernel<O, V, SE
         leaf: &mut Leaf<V, N, impl Fn(&mut States<V, N>)>,
     ) -> [V; N] {
         let Leaf { identity, exclusive, .. } = *leaf;
-        let (elements, mut seen) =
-            (&Elements { inputs, head: inputs[0], tail: inputs[0] }, leaf.local);
+        let (elements, mut seen) = (&Elements::without_flags(inputs), leaf.local);
         Self::advance(&mut leaf.local, elements, exclusive);
         if !exclusive {
             seen = leaf.local;

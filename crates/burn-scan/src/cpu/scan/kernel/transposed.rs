@@ -20,7 +20,7 @@ impl<O: Operator, V: Accumulator, const SEGMENTED: bool> OperatorKernel<O, V, SE
         exclusive: bool,
     ) {
         let before = local.field(0);
-        let elements = Elements { inputs: [&*step; MAX_INPUTS], head: step, tail: step };
+        let elements = Elements::without_flags([&*step; MAX_INPUTS]);
         Self::advance(local, &elements, exclusive);
         *step = if exclusive { before } else { local.field(0) };
     }
