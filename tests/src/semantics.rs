@@ -138,6 +138,8 @@ on_every_backend! {
         let (x, bad) = (ints::<1>([5, 6, 7], device), ints::<1>([1, 3, -4], device));
         let error = check_indices(&bad, 3).expect_err("3 is out of range");
         assert_eq!((error.index, error.len), (3, 3));
+        let awaited = |len| burn::tensor::read_sync(check_indices_async(&bad, len));
+        assert_eq!([awaited(3), awaited(4)], [Err(error), Ok(())]);
         assert_refused(&["index -4", "length 3"], || select::<1, 1, _>(x.clone(), 0, -4));
         assert_refused(&["18446744073709551615"], || select::<1, 1, _>(x.clone(), 0, u64::MAX));
         if !is_gpu(device) {

@@ -28,12 +28,15 @@
 //! # Features
 //!
 //! Turn on the feature of each backend that you use: `flex` (default), `ndarray`, `wgpu`, `vulkan`,
-//! `metal`, `cuda`, `rocm` or `remote`. `autodiff` (default) brings the backward rules. With
+//! `metal`, `webgpu`, `cuda`, `rocm` or `remote`. `autodiff` (default) brings the backward rules. With
 //! `autotune` (default), the first large call of each kind on a GPU times several plans, which all
 //! give the same bits, and later calls take the fastest. `fusion` turns Burn's Fusion on, for
 //! [`install`]. Features that begin with `_` are internal.
 //!
 //! On Linux, large outputs ask for huge pages unless `BURN_SCAN_NO_HUGE_PAGES=1` is set.
+//!
+//! In a browser, on `wasm32-unknown-unknown`, no operator blocks or starts a thread, and nothing is
+//! tuned. A panic there ends the program.
 //!
 //! # The same bits
 //!
@@ -48,7 +51,8 @@
 //! A negative index counts from the end. One that is out of range never yields a plausible number.
 //! A host integer, or a tensor on a CPU backend, panics with the index and the length. A GPU cannot
 //! report it without a wait, so there it writes nothing, and reads NaN, the least value of a signed
-//! type, the greatest of an unsigned one, or `false`. [`check_indices`] gives the error anywhere.
+//! type, the greatest of an unsigned one, or `false`. [`check_indices`] and
+//! [`check_indices_async`] give the error anywhere.
 //!
 //! # Panics
 //!
@@ -79,8 +83,8 @@ mod ops;
 pub use backends::register_scan_ops;
 pub use call::{IndexError, Reduce, Reduction};
 pub use ops::index::{
-    SelectIndex, check_indices, gather, index_add, index_reduce, index_select, scatter_add,
-    scatter_reduce, select, take,
+    SelectIndex, check_indices, check_indices_async, gather, index_add, index_reduce, index_select,
+    scatter_add, scatter_reduce, select, take,
 };
 pub use ops::install::{InstallError, install};
 pub use ops::scan::{

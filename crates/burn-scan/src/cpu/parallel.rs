@@ -29,6 +29,8 @@ fn share_of(elements: usize) -> usize {
 pub(super) fn threads_for(elements: usize) -> usize {
     match elements / share_of(ELEMENTS_PER_THREAD) {
         0 | 1 => 1,
+        // Even with a pool of workers, a page has no `Instant` and may not wait for a lock.
+        _ if cfg!(target_family = "wasm") => 1,
         most => most.min(rayon::current_num_threads()),
     }
 }

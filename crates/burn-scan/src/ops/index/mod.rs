@@ -9,7 +9,7 @@ mod take;
 
 use burn_core::tensor::{AsIndex, Int, Tensor, kind::Basic};
 
-pub use check::check_indices;
+pub use check::{check_indices, check_indices_async};
 pub use elements::{gather, scatter_add};
 pub use reduce::{index_reduce, scatter_reduce};
 pub use select::{SelectIndex, select};
