@@ -3,19 +3,17 @@
 use std::path::Path;
 
 use anyhow::Result;
-use burn::tensor::{Device, Distribution, Tensor};
+use burn::tensor::{Device, Tensor, read_sync};
 use rayon::prelude::*;
+use report::side::{ROUNDS, SLOW_MS, Side, median};
+use report::{duplicate, random};
 use transformer::device::Backend;
 
 use crate::memory;
 use crate::peers::{Peers, Request};
-use crate::side::{SLOW_MS, Side, median};
 use crate::table::Row;
 use crate::upstream::root;
 
-/// The allocator's state moves CPU figures, so the sides take turns.
-const ROUNDS: usize = 3;
-const GPU_BATCH: usize = 10;
 /// The bytes that a thread copies or negates at a time.
 const PART: usize = 1 << 20;
 
@@ -77,7 +75,7 @@ impl Bench {
     }
 
     pub fn random(&self, shape: [usize; 3]) -> Tensor<3> {
-        Tensor::random(shape, Distribution::Uniform(-1., 1.), &self.device)
+        random(&self.device, shape)
     }
 
     pub fn forward<'a>(
@@ -160,7 +158,7 @@ impl Bench {
     }
 
     pub fn time(&self, side: &Side) -> Result<f64> {
-        side.time(&self.device, if self.is_gpu() { GPU_BATCH } else { 1 })
+        read_sync(side.time(&self.device, self.is_gpu()))
     }
 
     pub fn compare(
@@ -189,10 +187,6 @@ impl Bench {
         let figures = samples.into_iter().map(|(name, times)| (name, median(times))).collect();
         Ok(Row { workload, figures })
     }
-}
-
-pub fn duplicate(x: &Tensor<3>) -> Tensor<3> {
-    x.clone().neg()
 }
 
 pub fn tracked(x: &Tensor<3>) -> Tensor<3> {

@@ -1,12 +1,11 @@
 //! Prints tables of times and ratios. docs/performance.md explains how to read them.
 
 mod bench;
+#[cfg(feature = "wgpu")]
+mod gpu_report;
 mod memory;
 mod peers;
-#[cfg(feature = "wgpu")]
-mod report;
 mod sections;
-mod side;
 mod table;
 mod upstream;
 
@@ -48,7 +47,7 @@ fn main() -> Result<()> {
     let arguments = Arguments::parse();
     if arguments.report {
         #[cfg(feature = "wgpu")]
-        return report::run();
+        return gpu_report::run();
         #[cfg(not(feature = "wgpu"))]
         anyhow::bail!("this build has no wgpu: give cargo `--features wgpu`");
     }

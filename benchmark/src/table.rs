@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use report::digits;
 use serde::Serialize;
 
 /// Our operator on an input that the caller still holds, and on one that it gives up.
@@ -41,11 +42,6 @@ impl Row {
             _ => format!("{} ({})", digits(figure, 3), ratios.join(", ")),
         }
     }
-}
-
-pub fn digits(value: f64, significant: i32) -> String {
-    let decimals = (significant - 1).saturating_sub(value.log10().floor() as i32).clamp(0, 5);
-    format!("{value:.0$}", decimals as usize)
 }
 
 impl fmt::Display for Table {

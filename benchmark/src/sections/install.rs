@@ -11,10 +11,10 @@ use burn::nn::{Embedding, EmbeddingConfig, Linear, LinearConfig};
 use burn::optim::{GradientsParams, SgdConfig};
 use burn::tensor::activation::sigmoid;
 use burn::tensor::{IndexingUpdateOp::Add, Int, Tensor};
+use report::side::{Side, median};
 
 use super::indices::{ZIPF, draw, on_device};
 use crate::bench::Bench;
-use crate::side::{Side, median};
 use crate::table::{KEPT, Row};
 
 const ROUNDS: usize = 3;

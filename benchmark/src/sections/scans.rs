@@ -3,8 +3,9 @@
 use anyhow::Result;
 use burn::tensor::{DType, Tensor};
 use burn_scan::{Scan, cumsum};
+use report::duplicate;
 
-use crate::bench::{Bench, Operator, duplicate};
+use crate::bench::{Bench, Operator};
 use crate::peers::Request;
 use crate::table::{KEPT, OWNED, Row};
 

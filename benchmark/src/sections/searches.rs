@@ -3,11 +3,11 @@
 use anyhow::Result;
 use burn::tensor::{Int, Tensor};
 use burn_scan::{Side::Left, cumsum, searchsorted};
+use report::side::Side;
 
 use super::indices::{UNIFORM, draw, on_device};
 use crate::bench::Bench;
 use crate::peers::Request;
-use crate::side::Side;
 use crate::table::{KEPT, Row};
 
 /// Rows of `1..=len`, and so many values to find in each.

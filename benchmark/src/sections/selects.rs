@@ -3,11 +3,11 @@
 use anyhow::Result;
 use burn::tensor::Tensor;
 use burn_scan::{gather, index_select, take};
+use report::side::Side;
 
 use super::indices::{on_device, short_rows, workloads};
 use crate::bench::{Bench, Operator, tracked};
 use crate::peers::Request;
-use crate::side::Side;
 use crate::table::{KEPT, Row};
 use crate::upstream::root;
 

@@ -5,10 +5,10 @@ use burn::tensor::Tensor;
 use burn_scan::{
     associative_scan, linear_recurrence, linear_recurrence_with_state, selective_scan,
 };
+use report::side::Side;
 
 use crate::bench::{Bench, tracked};
 use crate::peers::Request;
-use crate::side::Side;
 use crate::table::{KEPT, Row};
 
 const STATES: usize = 16;

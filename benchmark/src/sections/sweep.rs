@@ -5,10 +5,10 @@ use burn::tensor::kind::Ordered;
 use burn::tensor::{DType, IndexingUpdateOp::Add, Tensor};
 use burn_scan::*;
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
+use report::side::Side;
 
 use super::indices::{UNIFORM, draw, on_device};
 use crate::bench::Bench;
-use crate::side::Side;
 use crate::table::{KEPT, Row};
 
 const CALLS: u64 = 300;

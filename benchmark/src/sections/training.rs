@@ -3,10 +3,10 @@
 use anyhow::Result;
 use burn::tensor::Tensor;
 use burn_scan::linear_recurrence;
+use report::side::Side;
 use transformer::attention::{BURN_SCAN, CopeAttentionConfig, Operators};
 
 use crate::bench::{Bench, tracked};
-use crate::side::Side;
 use crate::table::{KEPT, Row};
 
 const BUILT_IN: Operators = Operators {

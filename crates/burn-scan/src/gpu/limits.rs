@@ -15,6 +15,7 @@ pub(super) const UNITS: usize = 256;
 pub(super) const MAX_ELEMENTS: usize = i32::MAX as usize;
 
 #[derive(Clone, Copy, Debug)]
+#[cfg_attr(any(test, feature = "_record"), derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct Limits {
     pub shared_bytes: usize,
     pub units: usize,
@@ -45,11 +46,15 @@ impl Limits {
             // CubeCL holds one back for Metal, which has far more than any kernel here takes.
             buffers: hardware.max_bindings as usize + 1,
             cubes_per_axis: hardware.max_cube_count.0.min(hardware.max_cube_count.1) as usize,
-            buffer_bytes: properties.memory.max_page_size,
+            // A browser may offer 4 GiB, which its 32-bit `usize` cannot count.
+            buffer_bytes: properties.memory.max_page_size.min(isize::MAX as u64),
             ..Self::MINIMUM
         };
-        // A software driver would take minutes over the trials of one large call.
-        if properties.identity.physical.is_some() { limits } else { limits.untuned() }
+        // A software driver would take minutes over the trials of one large call. A browser's
+        // timers are too coarse for them.
+        let is_worth_timing =
+            properties.identity.physical.is_some() && !cfg!(target_family = "wasm");
+        if is_worth_timing { limits } else { limits.untuned() }
     }
 
     pub(super) fn untuned(self) -> Self {

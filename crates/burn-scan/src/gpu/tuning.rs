@@ -4,6 +4,7 @@ use super::limits::UNITS;
 
 /// What wgpu does not say of a device. These change a kernel's speed, and never a sum.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[cfg_attr(any(test, feature = "_record"), derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct Tuning {
     /// A span of this many tiles takes less time than the extra launches of a split.
     pub short_span: usize,

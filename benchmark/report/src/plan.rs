@@ -1,11 +1,14 @@
 //! The plan of a call, as the crate logs it.
 
-use std::sync::Mutex;
+use std::sync::{Mutex, Once};
 
 use anyhow::Result;
 use burn::tensor::Device;
 use log::{LevelFilter, Log, Metadata, Record};
 
+use crate::side::finish;
+
+static LISTEN: Once = Once::new();
 static PLANS: Plans = Plans(Mutex::new(Vec::new()));
 
 struct Plans(Mutex<Vec<String>>);
@@ -24,15 +27,12 @@ impl Log for Plans {
     fn flush(&self) {}
 }
 
-pub fn listen() {
-    log::set_logger(&PLANS).expect("the only logger");
-}
-
 /// The first plan that `call` logs. Any others are those of its parts.
-pub fn of<T>(device: &Device, call: impl FnOnce() -> T) -> Result<String> {
+pub async fn of<T>(device: &Device, call: impl FnOnce() -> T) -> Result<String> {
+    LISTEN.call_once(|| log::set_logger(&PLANS).expect("the only logger"));
     log::set_max_level(LevelFilter::Debug);
     let _result = call();
-    device.sync()?;
+    finish(device).await?;
     log::set_max_level(LevelFilter::Off);
     Ok(PLANS.0.lock().expect("no logger panics").drain(..).next().unwrap_or_default())
 }

@@ -1,52 +1,51 @@
 //! The report's workloads, at any power of two of elements.
 
+use anyhow::Result;
 use burn::tensor::{DType, Device, Distribution, IndexingUpdateOp, Int, Tensor};
 use burn_scan::{Scan, cumsum, index_add, linear_recurrence};
 
-use crate::bench::Bench;
-
 pub type Operator = fn(&Case) -> Tensor<3>;
 /// Gives none if the device lacks the dtype.
-type Workload = fn(&Bench, usize) -> Option<Case>;
+type Workload = fn(&Device, usize) -> Option<Case>;
 
 pub const WORKLOADS: [(&str, Workload); 11] = [
-    ("long", |bench, elements| Some(sum(bench.random([1, elements, 1])))),
-    ("tall", |bench, elements| Some(sum(bench.random([1, elements / 8, 8])))),
-    ("vocab", |bench, elements| Some(sum(bench.random(rows(elements, 32768))))),
-    ("vocab, backward", |bench, elements| {
+    ("long", |device, elements| Some(sum(random(device, [1, elements, 1])))),
+    ("tall", |device, elements| Some(sum(random(device, [1, elements / 8, 8])))),
+    ("vocab", |device, elements| Some(sum(random(device, rows(elements, 32768))))),
+    ("vocab, backward", |device, elements| {
         Some(Case {
             ours: |case| cumsum(case.input(0), Scan::along(1).reverse(true)),
             burn: Some(|case| case.input(0).flip([1]).cumsum(1).flip([1])),
-            ..sum(bench.random(rows(elements, 32768)))
+            ..sum(random(device, rows(elements, 32768)))
         })
     }),
-    ("vocab, f16", |bench, elements| {
+    ("vocab, f16", |device, elements| {
         // Away from zero, since a GPU may flush subnormal numbers.
-        let x = bench.random(rows(elements, 32768)) * 0.25 + 0.75;
-        bench.device.supports_dtype(DType::F16).then(|| sum(x.cast(DType::F16)))
+        let x = random(device, rows(elements, 32768)) * 0.25 + 0.75;
+        device.supports_dtype(DType::F16).then(|| sum(x.cast(DType::F16)))
     }),
-    ("short", |bench, elements| Some(sum(bench.random(rows(elements, 64))))),
-    ("ragged", |bench, elements| Some(sum(bench.random(rows(elements, 50257))))),
-    ("sequence", |bench, elements| {
+    ("short", |device, elements| Some(sum(random(device, rows(elements, 64))))),
+    ("ragged", |device, elements| Some(sum(random(device, rows(elements, 50257))))),
+    ("sequence", |device, elements| {
         let inner = 1024.min(elements / 256);
         let len = 4096.min(elements / inner);
-        Some(sum(bench.random([elements / inner / len, len, inner])))
+        Some(sum(random(device, [elements / inner / len, len, inner])))
     }),
-    ("recurrence, vocab", |bench, elements| {
+    ("recurrence, vocab", |device, elements| {
         Some(Case {
-            inputs: Vec::from([(); 2].map(|()| bench.random(rows(elements, 32768)))),
+            inputs: Vec::from([(); 2].map(|()| random(device, rows(elements, 32768)))),
             indices: None,
             ours: |case| linear_recurrence(case.input(1), case.input(0), None, 1),
             burn: None,
             exact: false,
         })
     }),
-    ("index_add, embed", |bench, elements| {
+    ("index_add, embed", |device, elements| {
         let items = elements / 2048;
-        Some(add(bench, [1, items.min(50257), 768], items))
+        Some(add(device, [1, items.min(50257), 768], items))
     }),
-    ("index_add, graph", |bench, elements| {
-        Some(add(bench, [1, elements / 128, 16], elements / 32))
+    ("index_add, graph", |device, elements| {
+        Some(add(device, [1, elements / 128, 16], elements / 32))
     }),
 ];
 
@@ -70,10 +69,15 @@ impl Case {
     }
 
     /// The same call on another device.
-    pub fn on(&self, device: &Device) -> Self {
-        let moved = |x: &Tensor<3>| Tensor::from_data(x.to_data(), (device, x.dtype()));
-        let indices = self.indices.as_ref().map(|list| Tensor::from_data(list.to_data(), device));
-        Self { inputs: self.inputs.iter().map(moved).collect(), indices, ..*self }
+    pub async fn on(&self, device: &Device) -> Result<Self> {
+        let (mut inputs, mut indices) = (Vec::new(), None);
+        for x in &self.inputs {
+            inputs.push(Tensor::from_data(x.to_data_async().await?, (device, x.dtype())));
+        }
+        if let Some(list) = &self.indices {
+            indices = Some(Tensor::from_data(list.to_data_async().await?, device));
+        }
+        Ok(Self { inputs, indices, ..*self })
     }
 
     fn input(&self, place: usize) -> Tensor<3> {
@@ -83,6 +87,15 @@ impl Case {
     fn indices(&self) -> Tensor<1, Int> {
         self.indices.clone().expect("a call with indices")
     }
+}
+
+pub fn random(device: &Device, shape: [usize; 3]) -> Tensor<3> {
+    Tensor::random(shape, Distribution::Uniform(-1., 1.), device)
+}
+
+/// A copy, as one elementwise operation.
+pub fn duplicate(x: &Tensor<3>) -> Tensor<3> {
+    x.clone().neg()
 }
 
 /// Rows of `len`, or of less where that would leave few of them.
@@ -101,11 +114,11 @@ fn sum(x: Tensor<3>) -> Case {
     }
 }
 
-fn add(bench: &Bench, table: [usize; 3], items: usize) -> Case {
+fn add(device: &Device, table: [usize; 3], items: usize) -> Case {
     let rows = Distribution::Uniform(0., table[1] as f64);
-    let indices = Tensor::<1, Int>::random([items], rows, &bench.device);
+    let indices = Tensor::<1, Int>::random([items], rows, device);
     Case {
-        inputs: vec![bench.random(table), bench.random([1, items, table[2]])],
+        inputs: vec![random(device, table), random(device, [1, items, table[2]])],
         indices: Some(indices.clamp(0, table[1] as i64 - 1)),
         ours: |case| index_add(case.input(0), 1, case.indices(), case.input(1)),
         burn: Some(|case| {

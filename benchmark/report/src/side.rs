@@ -1,11 +1,14 @@
 //! One way of doing a workload, and its timing.
 
 use std::any::Any;
-use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use burn::tensor::Device;
+use web_time::{Duration, Instant};
 
+/// The allocator's state moves CPU figures, so the sides take turns.
+pub const ROUNDS: usize = 3;
+const GPU_BATCH: usize = 10;
 /// A call this slow is timed once.
 pub const SLOW_MS: f64 = 400.;
 const SAMPLING: Duration = Duration::from_millis(40);
@@ -32,11 +35,12 @@ impl<'a> Side<'a> {
         Self { name, prepare: Box::new(prepare) }
     }
 
-    /// Median milliseconds. A GPU gets `batch` calls between two waits, which hides its latency.
-    pub fn time(&self, device: &Device, batch: usize) -> Result<f64> {
-        let sample = |batch: usize| -> Result<f64> {
+    /// Median milliseconds. A GPU gets a batch of calls between two waits, which hides its latency.
+    pub async fn time(&self, device: &Device, is_gpu: bool) -> Result<f64> {
+        let batch = if is_gpu { GPU_BATCH } else { 1 };
+        let sample = async |batch: usize| -> Result<f64> {
             let calls: Vec<Call> = (0..batch).map(|_| (self.prepare)()).collect();
-            device.sync()?;
+            finish(device).await?;
             let (start, mut _result) = (Instant::now(), None);
             for call in calls {
                 // Fusion would skip work whose result is dropped before it runs.
@@ -44,23 +48,34 @@ impl<'a> Side<'a> {
                 device.flush()?;
                 _result = Some(result);
             }
-            device.sync()?;
+            finish(device).await?;
             Ok(start.elapsed().as_secs_f64() * 1e3 / batch as f64)
         };
         // A GPU's first call compiles its kernels.
-        if batch > 1 {
-            sample(1)?;
+        if is_gpu {
+            sample(1).await?;
         }
-        let once = sample(1)?;
+        let once = sample(1).await?;
         if once > SLOW_MS {
             return Ok(once);
         }
         let (start, mut samples) = (Instant::now(), Vec::new());
         while samples.len() < 3 || start.elapsed() < SAMPLING {
-            samples.push(sample(if once > 20. { 1 } else { batch })?);
+            samples.push(sample(if once > 20. { 1 } else { batch }).await?);
         }
         Ok(median(samples))
     }
+}
+
+/// Waits for the device's queue. A browser cannot block, so there a read at its end is awaited.
+pub async fn finish(device: &Device) -> Result<()> {
+    cfg_select! {
+        target_family = "wasm" => {
+            burn::Tensor::<1>::ones([1], device).into_data_async().await?;
+        }
+        _ => { device.sync()?; }
+    }
+    Ok(())
 }
 
 pub fn median(mut samples: Vec<f64>) -> f64 {
