@@ -167,6 +167,31 @@ impl Fixture {
         })
     }
 
+    /// The calls that are neither scans nor at indices, along dim 1 of a `shape` with 3 steps.
+    #[cfg(feature = "wgpu")]
+    pub fn short_calls([outer, inner]: [usize; 2]) -> [Self; 4] {
+        use crate::call::{DecodeCall, InterleaveCall, SearchCall};
+
+        let input = |len: usize, seed: u64| values(&[outer, len, inner], seed, DType::F32);
+        let sorted = (0..outer * 3 * inner).map(|place| (place % inner) as f32 / inner as f32);
+        let interleave = |splits: bool| InterleaveCall { dim: 1, ends: [1, 0], ways: 2, splits };
+        [
+            Self {
+                call: Call::Decode(DecodeCall { dim: 1, reverse: false, dtype: DType::F32 }),
+                inputs: vec![input(3, 0), input(3, 1), input(3, 2), TensorData::from([0, 1, 2, 3])],
+            },
+            Self {
+                call: Call::Search(SearchCall { counts_equal: false, dtype: DType::I32 }),
+                inputs: vec![TensorData::new(sorted.collect(), [outer, 3, inner]), input(3, 0)],
+            },
+            Self { call: Call::Interleave(interleave(true)), inputs: vec![input(3, 0)] },
+            Self {
+                call: Call::Interleave(interleave(false)),
+                inputs: Vec::from([0, 1, 2].map(|seed| input(1, seed))),
+            },
+        ]
+    }
+
     pub fn outputs(&self) -> Vec<Spec> {
         let spec = |data: &TensorData| Spec { shape: data.shape().clone(), dtype: data.dtype() };
         self.call.outputs(&Vec::from_iter(self.inputs.iter().map(spec))).expect("a valid call")

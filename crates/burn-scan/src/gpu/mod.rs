@@ -9,6 +9,8 @@ mod limits;
 mod math;
 mod offsets;
 mod opaque;
+#[cfg(any(feature = "_record", all(test, feature = "wgpu")))]
+mod record;
 mod scan;
 mod search;
 mod selective;
@@ -36,6 +38,8 @@ pub(crate) fn run(
     limits: Limits,
 ) -> Result<Vec<CubeTensor>> {
     let inputs: Vec<CubeTensor> = inputs.into_iter().map(addressable).collect::<Result<_>>()?;
+    #[cfg(feature = "_record")]
+    record::append(call, &inputs, limits);
     Ok(match call {
         Call::Scan(call) => scan::run(call, inputs, outputs, limits),
         Call::Index(call) => vec![index::run(call, inputs, &outputs[0], limits)],

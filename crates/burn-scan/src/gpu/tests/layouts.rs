@@ -1,10 +1,9 @@
-//! Vectors and cache lines, in layouts that only large tensors or other runtimes bring.
+//! Vectors and cache lines, in layouts that only large tensors bring.
 
-use burn_core::tensor::{BoolStore, DType, Shape, TensorData, Tolerance};
+use burn_core::tensor::{BoolStore, DType, Tolerance};
 use burn_cubecl::tensor::CubeTensor;
-use cubecl::zspace::metadata::Metadata;
 
-use super::{are_equal, download, on_cpu, real_limits, run, upload};
+use super::{are_equal, on_cpu, real_limits, run, upload};
 use crate::algebra::OperatorId;
 use crate::call::Call;
 use crate::call::fixtures::Fixture;
@@ -17,13 +16,13 @@ fn staging_columns() -> Limits {
     Limits { tuning: Tuning { specialised_from: 0, ..Tuning::LARGE_GPU }, ..real_limits() }
 }
 
-fn tiling(fixture: &Fixture, inputs: &[CubeTensor], limits: Limits) -> Tiling {
+pub(super) fn tiling(fixture: &Fixture, inputs: &[CubeTensor], limits: Limits) -> Tiling {
     let Call::Scan(call) = &fixture.call else { unreachable!() };
     let job = Job::new(call, inputs, &fixture.outputs(), limits);
     job.launchers().next().expect("elements").plan.tiling
 }
 
-fn both_ways(shape: [usize; 3], dtype: DType) -> [Fixture; 2] {
+pub(super) fn both_ways(shape: [usize; 3], dtype: DType) -> [Fixture; 2] {
     [false, true].map(|reverse| {
         let mut fixture = Fixture::scan(OperatorId::Sum, shape, dtype, None);
         let Call::Scan(call) = &mut fixture.call else { unreachable!() };
@@ -69,32 +68,6 @@ fn an_input_that_is_read_ahead_keeps_its_vectors() {
         assert_eq!(tiling(&fixture, &upload(&fixture), staging_columns()).vector, 4);
         for (got, expected) in run(&fixture, staging_columns()).iter().zip(on_cpu(&fixture)) {
             got.assert_approx_eq::<f32>(&expected, Tolerance::absolute(2e-6));
-        }
-    }
-}
-
-/// CUDA and HIP pad the rows of a new tensor.
-#[test]
-fn padded_rows_keep_their_vectors_and_are_reused() {
-    let (rows, pitch) = (3, 4608);
-    // A ragged row has no vectors, padded or not.
-    for (len, vector) in [(4500, 4), (4501, 1)] {
-        for fixture in both_ways([rows, len, 1], DType::F32) {
-            let values: Vec<f32> = fixture.inputs[0].iter().collect();
-            let padded_row = |row: &[f32]| [row, &vec![f32::NAN; pitch - len]].concat();
-            let padded = TensorData::new(
-                values.chunks(len).flat_map(padded_row).collect(),
-                [rows, pitch, 1],
-            );
-            let mut inputs = upload(&Fixture { call: fixture.call, inputs: vec![padded] });
-            *inputs[0].meta = Metadata::new(Shape::new([rows, len, 1]), [pitch, 1, 1]);
-
-            assert_eq!(tiling(&fixture, &inputs, real_limits()).vector, vector, "{len}");
-            let buffer = inputs[0].handle.memory.descriptor().id;
-            let outputs = crate::gpu::run(&fixture.call, inputs, &fixture.outputs(), real_limits());
-            let output = outputs.expect("a valid call").swap_remove(0);
-            assert_eq!(output.handle.memory.descriptor().id, buffer, "{len}");
-            assert!(are_equal(&[download(output)], &on_cpu(&fixture)), "{len}");
         }
     }
 }

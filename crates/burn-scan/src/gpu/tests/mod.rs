@@ -1,14 +1,18 @@
 //! Tests that choose a device's limits and tuning, which the public API does not allow.
 
+mod emitter;
 #[cfg(feature = "flex")]
 mod index;
 mod kernels;
 #[cfg(feature = "flex")]
 mod layouts;
 mod look_back;
+#[cfg(feature = "flex")]
+mod padded_rows;
 mod planner;
 #[cfg(feature = "flex")]
 mod properties;
+mod sources;
 #[cfg(all(feature = "autotune", feature = "flex"))]
 mod tune;
 

@@ -1,0 +1,56 @@
+//! All that decides a call's kernels, so that `.ci/kernels` can repeat the tests' calls for other
+//! compilers.
+
+use burn_core::tensor::DType;
+use burn_cubecl::tensor::CubeTensor;
+use serde::{Deserialize, Serialize};
+
+use super::limits::Limits;
+use super::tensor::sizes;
+use crate::call::Call;
+
+/// The variable that names the file of records, one in each line.
+pub(super) const FILE: &str = "BURN_SCAN_RECORDS";
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Record {
+    pub words: Vec<u64>,
+    pub inputs: Vec<Input>,
+    pub limits: Limits,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Input {
+    pub dtype: DType,
+    pub sizes: Vec<usize>,
+    pub strides: Vec<usize>,
+    /// In elements, from the start of its buffer.
+    pub offset: u64,
+    pub is_owned: bool,
+}
+
+impl Record {
+    pub fn new(call: &Call, inputs: &[CubeTensor], limits: Limits) -> Self {
+        let input = |tensor: &CubeTensor| Input {
+            dtype: tensor.dtype,
+            sizes: sizes(tensor).to_vec(),
+            strides: tensor.meta.strides().to_vec(),
+            offset: tensor.handle.offset_start.unwrap_or(0) / tensor.dtype.size() as u64,
+            is_owned: tensor.can_mut(),
+        };
+        Self { words: call.encode(), inputs: inputs.iter().map(input).collect(), limits }
+    }
+}
+
+#[cfg(feature = "_record")]
+pub(super) fn append(call: &Call, inputs: &[CubeTensor], limits: Limits) {
+    use std::io::Write;
+
+    let Some(path) = std::env::var_os(FILE) else { return };
+    let line =
+        serde_json::to_string(&Record::new(call, inputs, limits)).expect("plain data") + "\n";
+    // One write, since other threads and processes append too.
+    let file = std::fs::File::options().append(true).create(true).open(&path);
+    file.and_then(|mut file| file.write_all(line.as_bytes()))
+        .unwrap_or_else(|error| panic!("cannot append to {path:?}: {error}"));
+}
