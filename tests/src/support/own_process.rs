@@ -3,6 +3,8 @@
 use std::process::Command;
 
 const IS_CHILD: &str = "BURN_SCAN_TEST_CHILD";
+/// Names the emulator that the tests run under, which a child needs too.
+const RUNNER: &str = "BURN_SCAN_TEST_RUNNER";
 
 /// Runs the calling test again, alone in a process with these variables, and there runs `body`.
 pub fn in_own_process(variables: &[(&str, &str)], body: impl FnOnce()) {
@@ -15,7 +17,10 @@ pub fn printed_in_own_process(variables: &[(&str, &str)], body: impl FnOnce()) -
         body();
         return None;
     }
-    let child = Command::new(std::env::current_exe().expect("a test binary"))
+    let binary = std::env::current_exe().expect("a test binary").into_os_string();
+    let mut words = std::env::var_os(RUNNER).into_iter().chain([binary]);
+    let child = Command::new(words.next().expect("a program"))
+        .args(words)
         .args(["--show-output", "--exact", std::thread::current().name().expect("a test's thread")])
         .env(IS_CHILD, "1")
         .envs(variables.iter().copied())
