@@ -68,7 +68,8 @@ fn fill<T: Number, I: Index>(table: &Source<T>, targets: &Targets<I>, output: &O
         let to = unsafe { output.slice::<MaybeUninit<T>>(flat, count) };
         let (start, indices) = (slab * rows * width, &targets.of_slab(slab)[run]);
         if let Some(dense) = &dense {
-            return copy_rows(&dense[start..][..rows * width], indices, width, to);
+            // SAFETY: every index of the targets is below `rows`.
+            return unsafe { copy_rows(&dense[start..][..rows * width], indices, width, to) };
         }
         for (to, &index) in to.chunks_exact_mut(width).zip(indices) {
             // SAFETY: `to` is `width` elements of a new tensor.
@@ -77,26 +78,35 @@ fn fill<T: Number, I: Index>(table: &Source<T>, targets: &Targets<I>, output: &O
     });
 }
 
-fn copy_rows<T: Copy, I: Index>(
+/// # Safety
+///
+/// Each index must name a row of the slab.
+unsafe fn copy_rows<T: Copy, I: Index>(
     slab: &[T],
     indices: &[I],
     width: usize,
     to: &mut [MaybeUninit<T>],
 ) {
     // A constant size is copied inline, and many rows can then be awaited from memory at once.
-    match width {
-        1 => copy_rows_of(slab, indices, 1, to),
-        2 => copy_rows_of(slab, indices, 2, to),
-        4 => copy_rows_of(slab, indices, 4, to),
-        8 => copy_rows_of(slab, indices, 8, to),
-        16 => copy_rows_of(slab, indices, 16, to),
-        32 => copy_rows_of(slab, indices, 32, to),
-        _ => copy_rows_of(slab, indices, width, to),
+    // SAFETY: passed on from the caller.
+    unsafe {
+        match width {
+            1 => copy_rows_of(slab, indices, 1, to),
+            2 => copy_rows_of(slab, indices, 2, to),
+            4 => copy_rows_of(slab, indices, 4, to),
+            8 => copy_rows_of(slab, indices, 8, to),
+            16 => copy_rows_of(slab, indices, 16, to),
+            32 => copy_rows_of(slab, indices, 32, to),
+            _ => copy_rows_of(slab, indices, width, to),
+        }
     }
 }
 
+/// # Safety
+///
+/// As for [`copy_rows`].
 #[inline(always)]
-fn copy_rows_of<T: Copy, I: Index>(
+unsafe fn copy_rows_of<T: Copy, I: Index>(
     slab: &[T],
     indices: &[I],
     width: usize,
@@ -110,6 +120,7 @@ fn copy_rows_of<T: Copy, I: Index>(
             prefetch::row(slab, row(ahead), width);
         }
         let start = row(index) * width;
-        to.write_copy_of_slice(&slab[start..start + width]);
+        // SAFETY: the caller vouches for the row. A second check would be half of a `gather`'s work.
+        to.write_copy_of_slice(unsafe { slab.get_unchecked(start..start + width) });
     }
 }
