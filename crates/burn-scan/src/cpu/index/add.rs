@@ -22,8 +22,8 @@ use crate::cpu::parallel::{for_each_range, for_each_task, threads_for};
 use crate::cpu::view::Source;
 use crate::cpu::{View, scratch, with_type};
 
-/// A slab with no more work than this would spend much of it on being set up.
-const SMALL_SLAB: usize = 512;
+/// A small slab that gets no more values than this would spend much of its time on being set up.
+const FEW_VALUES: usize = 512;
 /// The elements of such slabs that are started at once, and are still in cache when added to.
 const SLABS_TOGETHER: usize = 4096;
 
@@ -111,7 +111,8 @@ impl<T: Addend, I: Index> Job<'_, T, I> {
             * width;
         if !Self::HALF
             && !self.may_form_blocks()
-            && slab_size <= SMALL_SLAB
+            && items * width <= FEW_VALUES
+            && slab_size <= SLABS_TOGETHER
             && !matches!(self.start, Start::Untouched)
         {
             // SAFETY: these slabs are in no other range.
@@ -287,7 +288,8 @@ fn sort_by_row<I: Index>(indices: &[I], rows: usize) -> RowItems {
     let mut row_items = scratch::with_capacity(indices.len());
     row_items.extend(pairs.clone());
     if rows > indices.len() {
-        row_items.sort_unstable();
+        // One number compares without a branch, where a pair would not.
+        row_items.sort_unstable_by_key(|&(row, item)| (row as u128) << 64 | item as u128);
         return row_items;
     }
     // A counting sort.

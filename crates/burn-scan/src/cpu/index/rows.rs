@@ -99,7 +99,8 @@ impl<T: Addend, I: Index> Part<'_, T, I> {
 
     pub fn add_sorted(self, sorted: &[(usize, usize)]) {
         let Self { table, own, values, width, .. } = self;
-        let mut sums = BlockSums::new(1, width, sorted.len());
+        // Most slabs never need these, and a small one would spend its time allocating them.
+        let mut sums = None;
         vectorized(
             self.simd_level,
             #[inline(always)]
@@ -113,6 +114,11 @@ impl<T: Addend, I: Index> Part<'_, T, I> {
                         row[0] = group.iter().fold(row[0].cast(), add).cast();
                         continue;
                     }
+                    if let [(_, item)] = *group {
+                        add_row(row, &values[item * width..][..width]);
+                        continue;
+                    }
+                    let sums = sums.get_or_insert_with(|| BlockSums::new(1, width, sorted.len()));
                     sums.start(0, group.len(), row);
                     for &(_, item) in group {
                         sums.add(0, &values[item * width..][..width]);
