@@ -31,10 +31,17 @@ pub(crate) trait Value: Copy {
     fn is_infinite(self) -> Self::Mask;
     fn choose(mask: Self::Mask, chosen: Self, otherwise: Self) -> Self;
 
-    /// Whether a product must handle zero times infinity. If not, the caller redoes a NaN result.
+    /// Whether a product must handle zero times infinity. If not, the caller redoes a result that
+    /// is not finite.
     #[inline(always)]
     fn guards_products(self) -> bool {
         true
+    }
+
+    /// Whether zero times infinity is sure to be NaN. A GPU's compiler may assume that it never is.
+    #[inline(always)]
+    fn has_ieee_products(self) -> bool {
+        false
     }
 
     #[inline(always)]
@@ -55,6 +62,9 @@ pub(crate) trait Value: Copy {
     #[inline(always)]
     fn times_or_zero(self, other: Self) -> Self {
         let product = self.times(other);
+        if !self.guards_products() {
+            return product;
+        }
         let undefined = product.is_nan() & !(self.is_nan() | other.is_nan());
         Self::choose(undefined, self.constant(0), product)
     }

@@ -4,6 +4,7 @@ use burn_core::tensor::{BoolStore, DType, TensorData};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use crate::algebra::OperatorId;
+use crate::algebra::dtype::integer_range;
 use crate::call::{
     Call, Dims, IndexAction, IndexCall, Reduce, ReduceCall, ScanCall, SelectiveCall, Spec,
 };
@@ -95,10 +96,11 @@ impl Fixture {
                 if place < signature.required_inputs { shape } else { [shape[0], 1, shape[2]] };
             let factor = |value: f32| {
                 if dtype.is_float() {
-                    0.999 + 0.002 * value
-                } else {
-                    (value * 1e4).floor() * 2. + 1.
+                    return 0.999 + 0.002 * value;
                 }
+                let [lowest, highest] =
+                    integer_range(dtype).map(|bound| bound.clamp(-10_000, 20_000) as f32);
+                lowest + (value * (highest - lowest - 1.) / 2.).floor() * 2. + 1.
             };
             TensorData::new(noise(&shape, random.random()).map(factor).collect(), shape)
                 .convert_dtype(dtype)

@@ -73,14 +73,13 @@ fn recur<V: Accumulator>(
                     }
                 }
             };
-            a.read(flat, gates);
-            b.read(flat, added);
+            let (gates, added) = (a.borrow_or_read(flat, gates), b.borrow_or_read(flat, added));
             restart_if(!call.reverse, state);
             vectorized(
                 simd_level,
                 #[inline(always)]
                 || {
-                    for ((state, gate), added) in state.iter_mut().zip(&*gates).zip(&*added) {
+                    for ((state, gate), added) in state.iter_mut().zip(gates).zip(added) {
                         *state = gate.times_or_zero(*state).plus(*added);
                     }
                 },

@@ -16,6 +16,7 @@ mod search;
 mod selective;
 #[cfg(all(test, feature = "flex"))]
 mod tests;
+mod vector;
 mod view;
 mod writer;
 

@@ -67,11 +67,8 @@ halves! {
     bf16: BF16, math::widen_bf16, math::narrow_to_bf16;
 }
 
-/// A type in which scans compute.
-pub(crate) trait Accumulator: Number + Value<Mask = bool> {
-    fn of_position(position: i32) -> Self;
-    fn position(self) -> i32;
-
+/// A type that an operator can compute in.
+pub(crate) trait Arithmetic: Number + Value<Mask = bool> {
     /// The least and the greatest value of `stored`.
     fn range(stored: DType) -> [Self; 2] {
         if Self::FLOAT {
@@ -81,15 +78,50 @@ pub(crate) trait Accumulator: Number + Value<Mask = bool> {
     }
 }
 
-macro_rules! accumulators {
+impl<T: Number + Value<Mask = bool>> Arithmetic for T {}
+
+/// A type in which tiles are scanned, which is wide enough for a position.
+pub(crate) trait Accumulator: Arithmetic {
+    #[inline(always)]
+    fn of_position(position: i32) -> Self {
+        of_position(position)
+    }
+
+    #[inline(always)]
+    fn position(self) -> i32 {
+        match Self::DTYPE {
+            DType::F32 => (self.cast::<f32>().to_bits() as i32).wrapping_sub(POSITION_BIAS),
+            _ => self.cast(),
+        }
+    }
+}
+
+impl Accumulator for f32 {}
+impl Accumulator for f64 {}
+impl Accumulator for i32 {}
+impl Accumulator for i64 {}
+impl Accumulator for u32 {}
+impl Accumulator for u64 {}
+
+#[inline(always)]
+fn of_position<T: Number>(position: i32) -> T {
+    match T::DTYPE {
+        DType::F32 => f32::from_bits(position.wrapping_add(POSITION_BIAS) as u32).cast(),
+        _ => position.cast(),
+    }
+}
+
+macro_rules! values {
     ($($type:ty: $plus:expr, $minus:expr, $times:expr;)+) => {$(
         impl Value for $type {
             type Mask = bool;
 
             #[inline(always)]
-            fn constant(self, value: u8) -> Self { value.into() }
+            fn constant(self, value: u8) -> Self { value as Self }
             #[inline(always)]
-            fn no_position(self) -> Self { Self::of_position(-1) }
+            fn no_position(self) -> Self { of_position(-1) }
+            #[inline(always)]
+            fn has_ieee_products(self) -> bool { true }
             #[inline(always)]
             fn plus(self, other: Self) -> Self { $plus(self, other) }
             #[inline(always)]
@@ -125,31 +157,17 @@ macro_rules! accumulators {
                 if mask { chosen } else { otherwise }
             }
         }
-
-        impl Accumulator for $type {
-            #[inline(always)]
-            fn of_position(position: i32) -> Self {
-                match Self::DTYPE {
-                    DType::F32 => f32::from_bits(position.wrapping_add(POSITION_BIAS) as u32).cast(),
-                    _ => position.cast(),
-                }
-            }
-
-            #[inline(always)]
-            fn position(self) -> i32 {
-                match Self::DTYPE {
-                    DType::F32 => (self.cast::<f32>().to_bits() as i32).wrapping_sub(POSITION_BIAS),
-                    _ => self.cast(),
-                }
-            }
-        }
     )+};
 }
-accumulators! {
+values! {
     f32: std::ops::Add::add, std::ops::Sub::sub, std::ops::Mul::mul;
     f64: std::ops::Add::add, std::ops::Sub::sub, std::ops::Mul::mul;
+    i8: i8::wrapping_add, i8::wrapping_sub, i8::wrapping_mul;
+    i16: i16::wrapping_add, i16::wrapping_sub, i16::wrapping_mul;
     i32: i32::wrapping_add, i32::wrapping_sub, i32::wrapping_mul;
     i64: i64::wrapping_add, i64::wrapping_sub, i64::wrapping_mul;
+    u8: u8::wrapping_add, u8::wrapping_sub, u8::wrapping_mul;
+    u16: u16::wrapping_add, u16::wrapping_sub, u16::wrapping_mul;
     u32: u32::wrapping_add, u32::wrapping_sub, u32::wrapping_mul;
     u64: u64::wrapping_add, u64::wrapping_sub, u64::wrapping_mul;
 }

@@ -97,34 +97,97 @@ fn every_operator_at_every_simd_level() {
     }
 }
 
+/// With seeded options.
+fn scan_of_factors(
+    operator: OperatorId,
+    shape: [usize; 3],
+    dtype: DType,
+    random: &mut StdRng,
+) -> Fixture {
+    let fixture = Fixture::scan_of_factors(operator, shape, dtype, random);
+    let Call::Scan(mut call) = fixture.call else { unreachable!("a scan") };
+    (call.reverse, call.exclusive) = (random.random(), random.random());
+    call.chunk = random.random_bool(0.3).then(|| random.random_range(1..=shape[1].min(40)));
+    Fixture { call: Call::Scan(call), ..fixture }
+}
+
 /// A mask sends a scan through copied tiles, and one without any restart changes nothing else.
+fn run_copied(fixture: &Fixture) -> Vec<TensorData> {
+    let no_restart =
+        TensorData::new(vec![false], [1; 3]).convert_dtype(DType::Bool(BoolStore::Native));
+    let inputs = [&fixture.inputs[..], &[no_restart]].concat();
+    run(&Fixture { call: fixture.call, inputs }, Level::new(), 1)
+}
+
+const DIRECT: [OperatorId; 5] = {
+    use OperatorId::*;
+    [Sum, Product, Max, Min, Recurrence]
+};
+
 #[test]
 fn direct_tiles_give_what_copied_ones_do() {
-    use OperatorId::*;
     let rows = [[1, 70_000, 1], [3, 777, 1], [19, 3, 1], [19, 17, 1], [9, 300, 1], [300, 64, 1]];
     let columns = [[11, 21, 3], [1, 4200, 4], [9, 37, 14], [1, 290, 45], [10, 5, 39], [2, 270, 71]];
+    let wide = [[3, 1, 50], [1, 275, 131], [1, 19, 1030]];
     let random = &mut StdRng::seed_from_u64(0);
-    for operator in [Sum, Product, Max, Min, Recurrence] {
-        let dtypes = [DType::F32, DType::F32, DType::F64, DType::I32, DType::U64];
-        for (shape, dtype) in
-            rows.into_iter().chain(columns).flat_map(|shape| dtypes.map(|dtype| (shape, dtype)))
-        {
-            if !(dtype.is_float() || operator.signature().integers) {
-                continue;
+    for operator in DIRECT {
+        for shape in rows.into_iter().chain(columns).chain(wide) {
+            for dtype in [DType::F32, DType::F32, DType::F64] {
+                let fixture = scan_of_factors(operator, shape, dtype, random);
+                let expected = run_copied(&fixture);
+                for simd_level in [Level::baseline(), Level::new()] {
+                    let found = run(&fixture, simd_level, 1);
+                    assert!(found == expected, "{shape:?}, {simd_level:?}: {:?}", fixture.call);
+                }
             }
-            let direct = Fixture::scan_of_factors(operator, shape, dtype, random);
-            let Call::Scan(mut call) = direct.call else { unreachable!("a scan") };
-            (call.reverse, call.exclusive) = (random.random(), random.random());
-            call.chunk = random.random_bool(0.3).then(|| random.random_range(1..shape[1].min(40)));
-            let direct = Fixture { call: Call::Scan(call), ..direct };
-            let no_restart =
-                TensorData::new(vec![false], [1; 3]).convert_dtype(DType::Bool(BoolStore::Native));
-            let copied =
-                Fixture { call: direct.call, inputs: [&direct.inputs[..], &[no_restart]].concat() };
-            let expected = run(&copied, Level::new(), 1);
-            for simd_level in [Level::baseline(), Level::new()] {
-                let found = run(&direct, simd_level, 1);
-                assert!(found == expected, "{shape:?}, {simd_level:?}: {call:?}");
+        }
+    }
+}
+
+/// A wide tile is first scanned without the guards of products.
+#[test]
+fn wide_tiles_treat_special_values_as_copied_ones_do() {
+    let specials = [0., 0., 1e30, 1e30, -1e30, 1e-30, 1e-30, 1e-30, f32::INFINITY, f32::NAN];
+    let random = &mut StdRng::seed_from_u64(0);
+    for operator in DIRECT {
+        for (shape, share) in [([4, 3, 70], 0.2), ([4, 40, 35], 0.02), ([1, 300, 130], 0.01)] {
+            for kinds in [7, 7, 8, 10, 10] {
+                let mut fixture = scan_of_factors(operator, shape, DType::F32, random);
+                for value in
+                    fixture.inputs.iter_mut().flat_map(|input| input.as_mut_slice().expect("f32"))
+                {
+                    if random.random_bool(share) {
+                        *value = specials[random.random_range(0..kinds)];
+                    }
+                }
+                let [found, expected] = [run(&fixture, Level::new(), 1), run_copied(&fixture)];
+                let agrees = |(found, expected): (f32, f32)| {
+                    found == expected || found.is_nan() && expected.is_nan()
+                };
+                assert!(
+                    found[0].iter().zip(expected[0].iter()).all(agrees),
+                    "{shape:?}: {:?}",
+                    fixture.call
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn serial_scans_give_what_copied_tiles_do_on_any_threads() {
+    use DType::*;
+    let shapes = [[1, 900, 1], [19, 3, 1], [6, 70, 1], [11, 21, 3], [2, 270, 45], [1, 19, 1070]];
+    let random = &mut StdRng::seed_from_u64(0);
+    for operator in DIRECT.into_iter().filter(|operator| operator.signature().integers) {
+        for shape in shapes {
+            for dtype in [I8, I16, I32, I64, U8, U16, U32, U64] {
+                let fixture = scan_of_factors(operator, shape, dtype, random);
+                let expected = run_copied(&fixture);
+                for (simd_level, threads) in [(Level::baseline(), 1), (Level::new(), 3)] {
+                    let found = run_shrunk(&fixture, simd_level, threads, 1 << 14);
+                    assert!(found == expected, "{shape:?}, {threads} threads: {:?}", fixture.call);
+                }
             }
         }
     }

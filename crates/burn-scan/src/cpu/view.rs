@@ -74,6 +74,16 @@ impl<'a> View<'a> {
         self.converted(self.axes(order, full), simd_level)
     }
 
+    /// The first element and its [strides](Axes::strides), if the tensor is stored as `V`.
+    pub(super) fn strided_memory<V: Number>(
+        &self,
+        order: &DimOrder,
+        full: &[usize],
+    ) -> Option<(*const V, [isize; 3])> {
+        let is_native = self.spec.dtype == V::DTYPE;
+        Some((self.origin.cast(), is_native.then(|| self.axes(order, full).strides(order))??))
+    }
+
     /// The tensor's bits, as the `V` of the same size.
     pub(super) fn bits<V: Number>(&self, order: &DimOrder, simd_level: Level) -> Source<'_, V> {
         assert_eq!(size_of::<V>(), self.spec.dtype.size());
@@ -112,7 +122,6 @@ impl<'a> View<'a> {
             origin: self.origin,
             element_size: stored.size() as isize,
             elements: axes.elements(),
-            converts: stored != V::DTYPE,
             native: stored == V::DTYPE && axes.is_dense(),
             converter,
             axes,
@@ -145,7 +154,6 @@ pub(super) struct Source<'a, V> {
     element_size: isize,
     axes: Axes,
     pub elements: usize,
-    converts: bool,
     /// Dense and stored as `V`.
     native: bool,
     converter: Converter,
@@ -171,15 +179,18 @@ impl<'a, V: Number> Source<'a, V> {
         })
     }
 
+    /// As many elements as `scratch` holds, which are copied to it only if need be.
+    #[inline]
+    pub fn borrow_or_read<'b>(&'b self, flat: usize, scratch: &'b mut [V]) -> &'b [V] {
+        self.borrow(flat, scratch.len()).unwrap_or_else(|| {
+            self.read(flat, scratch);
+            scratch
+        })
+    }
+
     /// The address of a dense tensor, and the size of its elements.
     pub fn dense_memory(&self) -> Option<(usize, usize)> {
         self.axes.is_dense().then(|| (self.origin.addr(), self.element_size as usize))
-    }
-
-    /// The first element and its [strides](Axes::strides), if the tensor needs no conversion.
-    pub fn strided_memory(&self, order: &DimOrder) -> Option<(*const V, [isize; 3])> {
-        let strides = self.axes.strides(order).filter(|_| !self.converts)?;
-        Some((self.origin.cast(), strides))
     }
 
     /// All the elements, copied only if need be.

@@ -19,6 +19,9 @@ impl Operator for Product {
     #[inline(always)]
     fn lift<V: Value>(element: &Element<V>) -> [V; 2] {
         let x = element.inputs[0];
+        if x.has_ieee_products() {
+            return [x, x.minus(x)];
+        }
         [x, x.flag(x.is_nan() | x.is_infinite())]
     }
 
@@ -27,9 +30,26 @@ impl Operator for Product {
         [left, left_non_finite]: [V; 2],
         [right, right_non_finite]: [V; 2],
     ) -> [V; 2] {
+        if !left.guards_products() {
+            return [left.times(right), left.constant(0)];
+        }
+        if left.has_ieee_products() {
+            return [left.times(right), left_non_finite.plus(right_non_finite)];
+        }
         let finite_factors = left_non_finite.is_zero() & right_non_finite.is_zero();
         let product = V::choose(finite_factors, left.times_or_zero(right), left.times(right));
         [product, left.flag(!finite_factors)]
+    }
+
+    /// Among finite factors, a NaN spreads just as the zero that it stands for would. So one guard
+    /// here does for all those that `combine` has left out.
+    #[inline(always)]
+    fn finish<V: Value>([product, non_finite]: [V; 2], _element: &Element<V>) -> [V; MAX_OUTPUTS] {
+        if !(product.guards_products() && product.has_ieee_products()) {
+            return [product; MAX_OUTPUTS];
+        }
+        let stands_for_zero = product.is_nan() & non_finite.is_zero();
+        [V::choose(stands_for_zero, product.constant(0), product); MAX_OUTPUTS]
     }
 }
 

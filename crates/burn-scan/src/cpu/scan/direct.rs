@@ -1,14 +1,16 @@
-//! Tiles that are scanned where they lie: tensors of the accumulator's type, whose columns, or
+//! Tiles that are scanned where they lie: tensors that need no conversion, whose columns, or
 //! failing those whose steps, are adjacent.
 
 use std::marker::PhantomData;
 
 use super::geometry::{Geometry, Window};
 use super::matrix::BLOCK;
-use super::operands::Operands;
 use crate::algebra::MAX_INPUTS;
+use crate::call::ScanCall;
 use crate::call::layout::DimOrder;
-use crate::cpu::number::Accumulator;
+use crate::cpu::View;
+use crate::cpu::number::Number;
+use crate::cpu::output::Output;
 
 /// What an input that the call leaves out is read from.
 static ZEROS: [u64; BLOCK] = [0; BLOCK];
@@ -59,6 +61,7 @@ pub(super) struct DirectTile<V> {
     pub columns: usize,
     /// Of the tree, above the leaves and within the tile.
     pub levels: usize,
+    pub prefetches: bool,
 }
 
 impl<V: Copy> DirectTile<V> {
@@ -84,24 +87,57 @@ impl<V: Copy> DirectTile<V> {
         Self { lanes: self.columns - first, columns: self.lanes, ..self.map(swap) }
     }
 
+    /// The same tile, where only the name of its type differs.
+    #[inline(always)]
+    pub fn retyped<T: Number>(&self) -> DirectTile<T>
+    where
+        V: Number,
+    {
+        assert!(T::DTYPE == V::DTYPE);
+        let retype = |Strided { first, column, step, lane, ahead }: Strided<V>| Strided {
+            first: first.cast(),
+            column,
+            step,
+            lane,
+            ahead,
+        };
+        let Self { inputs: [a, b, c, d], output, lanes, steps, columns, levels, prefetches } =
+            *self;
+        DirectTile {
+            inputs: [retype(a), retype(b), retype(c), retype(d)],
+            output: retype(output),
+            lanes,
+            steps,
+            columns,
+            levels,
+            prefetches,
+        }
+    }
+
     fn map(mut self, change: impl Fn(Strided<V>) -> Strided<V>) -> Self {
         self.inputs.iter_mut().chain([&mut self.output]).for_each(|side| *side = change(*side));
         self
     }
 }
 
-impl<'a, V: Accumulator> DirectOperands<'a, V> {
-    pub fn new(operands: &'a Operands<V>, order: &DimOrder) -> Option<Self> {
-        let DimOrder { outer, len, inner, .. } = *order;
-        let column = isize::from(inner > 1);
+impl<'a, V: Number> DirectOperands<'a, V> {
+    /// For an operator that reads nothing ahead, and has one output.
+    pub fn new(
+        call: &ScanCall,
+        views: &'a [View],
+        output: &'a Output,
+        order: &DimOrder,
+    ) -> Option<Self> {
+        let DimOrder { len, inner, .. } = *order;
+        (call.dtype == V::DTYPE).then_some(())?;
         let mut inputs = [Strided::new((ZEROS.as_ptr().cast(), [0; 3])); MAX_INPUTS];
-        for (input, reader) in inputs.iter_mut().zip(&operands.inputs) {
-            *input = reader.strided_memory(order).map(Strided::new)?;
+        for (input, view) in inputs.iter_mut().zip(views) {
+            *input = view.strided_memory(order, views[0].spec.sizes()).map(Strided::new)?;
             let has_runs = if inner > 1 { input.column == 1 } else { matches!(input.step, 0 | 1) };
             has_runs.then_some(())?;
         }
-        let first = operands.outputs[0].address(0, outer * len * inner)?;
-        let output = Strided::new((first, [column, inner as isize, (len * inner) as isize]));
+        let strides = [isize::from(inner > 1), inner as isize, (len * inner) as isize];
+        let output = Strided::new((output.part::<V>(0, output.elements), strides));
         Some(Self { inputs, output, borrow: PhantomData })
     }
 
@@ -118,6 +154,7 @@ impl<'a, V: Accumulator> DirectOperands<'a, V> {
             true => (window.steps.end - 1, -1),
             false => (window.steps.start, 1),
         };
+        let prefetches = geometry.prefetches;
         let in_chunks = lanes.per_row > 1;
         let rows_abut = |whole: &Strided<V>| whole.lane == whole.step * lanes.row_len as isize;
         let breaks = in_chunks && !(lanes.abut() && self.inputs.iter().all(rows_abut));
@@ -139,13 +176,16 @@ impl<'a, V: Accumulator> DirectOperands<'a, V> {
                     first: whole.at(first / lanes.per_row, step, window.columns.start),
                     step: whole.step * direction,
                     lane,
-                    ahead: if geometry.prefetches { ahead as isize * to_next } else { NEARBY },
+                    ahead: if prefetches { ahead as isize * to_next } else { NEARBY },
                     ..whole
                 }
             };
             let Self { inputs, output, .. } = *self;
             let levels = geometry.levels_in_tile();
-            Some(DirectTile { inputs, output, lanes: count, steps, columns, levels }.map(in_tile))
+            Some(
+                DirectTile { inputs, output, lanes: count, steps, columns, levels, prefetches }
+                    .map(in_tile),
+            )
         })
     }
 }

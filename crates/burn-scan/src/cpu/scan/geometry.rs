@@ -9,6 +9,8 @@ use crate::call::layout::Lanes;
 
 /// Up to this `inner`, a tile is transposed so that its leaves fill the vectors.
 const NARROW: usize = 64;
+/// Up to this `inner`, one leaf is too little for a direct tile's overhead.
+const FAIRLY_NARROW: usize = 128;
 /// Up to this `inner`, it takes two levels of leaves to make a tile worth its overhead.
 const VERY_NARROW: usize = 4;
 /// Short lanes share a tile until it has this many slots: 8 KiB of f32, which leaves room in
@@ -18,6 +20,8 @@ const SLOTS: usize = 128;
 pub(super) const DIRECT_TILE: usize = FAN_OUT.pow(3);
 /// The most columns in a wide tile. Shorter runs would defeat the prefetcher.
 const STRIP: usize = 1024;
+/// The fewest columns that are cut off to keep a thread busy.
+const NARROWEST_STRIP: usize = 128;
 /// A tensor with no more elements is likely to be in a core's own cache.
 const CACHED: usize = 1 << 17;
 
@@ -53,7 +57,7 @@ impl Geometry {
         let narrow = lanes.inner <= NARROW && !direct;
         let (width, most_leaves) = match lanes.inner {
             ..=VERY_NARROW => (lanes.inner, FAN_OUT * FAN_OUT),
-            inner if inner <= NARROW => (inner, FAN_OUT),
+            inner if inner <= NARROW || direct && inner <= FAIRLY_NARROW => (inner, FAN_OUT),
             inner => (inner.div_ceil(inner.div_ceil(STRIP)), 1),
         };
         let leaves = lanes.len.div_ceil(FAN_OUT).min(most_leaves);
@@ -69,6 +73,33 @@ impl Geometry {
         let rows = lanes.len.min(FAN_OUT);
         let prefetches = width == lanes.inner && lanes.elements() > CACHED;
         Self { lanes, reverse, narrow, direct, width, group, leaves, rows, tiles, prefetches }
+    }
+
+    /// For a serial scan, in which a strip is one tile, and `side_by_side` rows are best taken at once.
+    pub fn of_whole_lanes(
+        lanes: Lanes,
+        reverse: bool,
+        side_by_side: usize,
+        threads: usize,
+    ) -> Self {
+        let Lanes { count, len, inner, .. } = lanes;
+        let across =
+            inner.div_ceil(STRIP).max(threads.div_ceil(count).min(inner / NARROWEST_STRIP));
+        let width = inner.div_ceil(across).next_multiple_of(BLOCK).min(inner);
+        let group = DIRECT_TILE.div_ceil(len * width);
+        let group = if inner == 1 { group.next_multiple_of(side_by_side) } else { group };
+        Self {
+            lanes,
+            reverse,
+            narrow: false,
+            direct: true,
+            width,
+            group: group.min(count.div_ceil(threads)),
+            leaves: len.div_ceil(FAN_OUT),
+            rows: len.min(FAN_OUT),
+            tiles: 1,
+            prefetches: false,
+        }
     }
 
     pub fn slots(&self) -> usize {

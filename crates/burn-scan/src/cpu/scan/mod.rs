@@ -3,7 +3,8 @@
 //! A lane is cut into tiles that fit in cache. A tile is a matrix with each leaf of the tree in a
 //! *slot* of its own and each of the leaf's 16 steps in a row, so that every operator runs as plain
 //! loops across slots, whatever the tensor's shape. The cheap operators skip that matrix where they
-//! can, and scan a tile *directly*, from memory to memory.
+//! can, and scan a tile *directly*, from memory to memory. Integers need no tree, and mostly take
+//! a *serial* scan.
 
 mod direct;
 mod geometry;
@@ -13,6 +14,7 @@ mod matrix;
 mod operands;
 mod registers;
 mod schedule;
+mod serial;
 mod squares;
 mod strip;
 mod tile;
@@ -31,6 +33,7 @@ use crate::call::refusal::Result;
 use crate::call::{ScanCall, Spec};
 use direct::DirectOperands;
 use operands::Operands;
+use strip::Tiling;
 
 pub(super) fn run(
     call: &ScanCall,
@@ -46,29 +49,37 @@ pub(super) fn run(
     };
     let outputs: Vec<Output> = specs.iter().enumerate().map(output).collect::<Result<_>>()?;
     if outputs[0].elements > 0 {
-        with_type!(
-            accumulator(first.spec.dtype, call.dtype),
-            |V| fill::<V>(call, inputs, &outputs, &order, simd_level),
-            DType::F32 => f32, DType::F64 => f64,
-            DType::I32 => i32, DType::I64 => i64, DType::U32 => u32, DType::U64 => u64
-        );
+        for lanes in Lanes::of(&order, call.chunk) {
+            if !serial::try_scan(call, inputs, &outputs[0], &order, &lanes, simd_level) {
+                with_type!(
+                    accumulator(first.spec.dtype, call.dtype),
+                    |V| scan_tiles::<V>(call, inputs, &outputs, &order, &lanes, simd_level),
+                    DType::F32 => f32, DType::F64 => f64,
+                    DType::I32 => i32, DType::I64 => i64, DType::U32 => u32, DType::U64 => u64
+                );
+            }
+        }
     }
     // SAFETY: the lanes cover every element, and a scan writes every element of each lane.
     Ok(outputs.into_iter().map(|output| unsafe { output.finish() }).collect())
 }
 
-fn fill<V: Accumulator>(
+fn scan_tiles<V: Accumulator>(
     call: &ScanCall,
     inputs: &[View],
     outputs: &[Output],
     order: &DimOrder,
+    lanes: &Lanes,
     simd_level: Level,
 ) {
-    let operands = Operands::<V>::new(call, inputs, outputs, order, simd_level);
-    let kernel = kernel::for_call(call, inputs[0].spec.dtype, operands.head.is_some(), simd_level);
-    let direct = DirectOperands::new(&operands, order);
-    for lanes in Lanes::of(order, call.chunk) {
-        let direct = direct.as_ref().filter(|_| kernel.prefers_direct(&lanes));
-        schedule::scan(&lanes, call.reverse, &operands, direct, &*kernel);
-    }
+    let segmented = inputs.iter().any(|input| input.spec.dtype.is_bool());
+    let kernel = kernel::for_call(call, inputs[0].spec.dtype, segmented, simd_level);
+    let tiling = if kernel.prefers_direct(lanes)
+        && let Some(operands) = DirectOperands::new(call, inputs, &outputs[0], order)
+    {
+        Tiling::Direct(operands)
+    } else {
+        Tiling::Copied(Operands::<V>::new(call, inputs, outputs, order, simd_level))
+    };
+    schedule::scan(lanes, call.reverse, &tiling, &*kernel);
 }

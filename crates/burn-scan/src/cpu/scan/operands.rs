@@ -101,13 +101,6 @@ impl<V: Accumulator> Reader<'_, V> {
         }
     }
 
-    pub fn strided_memory(&self, order: &DimOrder) -> Option<(*const V, [isize; 3])> {
-        match self {
-            Self::Tensor(Shifted { source, shift: 0 }) => source.strided_memory(order),
-            _ => None,
-        }
-    }
-
     /// Reads part of one step, or whole steps, from `flat` on, which is in `lane`.
     pub fn read(&self, lanes: &Lanes, lane: usize, flat: usize, to: &mut [V]) {
         match self {

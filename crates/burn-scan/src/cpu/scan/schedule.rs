@@ -2,13 +2,11 @@
 
 use std::time::Instant;
 
-use super::direct::DirectOperands;
 use super::geometry::Geometry;
 use super::kernel::TileKernel;
 use super::look_back::LookBack;
 use super::matrix::Matrix;
-use super::operands::Operands;
-use super::strip::{StripScanner, carry};
+use super::strip::{StripScanner, Tiling, carry};
 use crate::algebra::tree::FAN_OUT;
 use crate::call::layout::Lanes;
 use crate::cpu::number::Accumulator;
@@ -17,12 +15,11 @@ use crate::cpu::parallel::{for_each_range, for_each_task, threads_for};
 pub(super) fn scan<V: Accumulator>(
     lanes: &Lanes,
     reverse: bool,
-    operands: &Operands<V>,
-    direct: Option<&DirectOperands<V>>,
+    tiling: &Tiling<V>,
     kernel: &dyn TileKernel<V>,
 ) {
-    let geometry = Geometry::new(*lanes, reverse, direct.is_some());
-    let scanner = || StripScanner::new(&geometry, operands, direct, kernel);
+    let geometry = Geometry::new(*lanes, reverse, matches!(tiling, Tiling::Direct(_)));
+    let scanner = || StripScanner::new(&geometry, tiling, kernel);
     let (strips, threads) = (geometry.strips(), threads_for(lanes.elements()));
     // Sharing a strip totals it twice, which is worth it only if threads would otherwise idle.
     let busy = strips * 4 >= strips.next_multiple_of(threads) * 3;

@@ -3,38 +3,40 @@
 #[cfg(target_arch = "x86_64")]
 use std::arch::x86_64::*;
 
-use fearless_simd::{Simd, prelude::*, u32x4};
+use fearless_simd::{Simd, prelude::*, u32x4, u64x4};
 
 /// # Safety
 ///
-/// Each pointer must be valid for `N` elements.
+/// Each pointer must be valid for 4 elements, of 4 or 8 bytes.
 #[inline(always)]
-pub(super) unsafe fn square_of_scalars<V: Copy, const N: usize>(
-    from: [*mut V; N],
-    to: [*mut V; N],
-) {
-    for (column, to) in to.into_iter().enumerate() {
-        for (row, from) in from.into_iter().enumerate() {
-            // SAFETY: both counts are below `N`.
-            unsafe { to.add(row).write(*from.add(column)) }
+pub(super) unsafe fn square_of_4<S: Simd, V>(simd: S, from: [*mut V; 4], to: [*mut V; 4]) {
+    // SAFETY: a row is one such vector.
+    unsafe {
+        match size_of::<V>() {
+            4 => square_of_vectors::<S, u32x4<S>, V>(simd, from, to),
+            _ => square_of_vectors::<S, u64x4<S>, V>(simd, from, to),
         }
     }
 }
 
 /// # Safety
 ///
-/// Each pointer must be valid for 4 elements of 4 bytes.
+/// Each pointer must be valid for a `Row`, which has 4 elements.
 #[inline(always)]
-pub(super) unsafe fn square_of_4<S: Simd, V>(simd: S, from: [*mut V; 4], to: [*mut V; 4]) {
+unsafe fn square_of_vectors<S: Simd, Row: SimdBase<S>, V>(
+    simd: S,
+    from: [*mut V; 4],
+    to: [*mut V; 4],
+) {
     // SAFETY: the caller vouches for each row.
-    let row = |row: usize| u32x4::load_array(simd, unsafe { from[row].cast::<[u32; 4]>().read() });
-    let (front_even, back_even) = simd.interleave_u32x4(row(0), row(2));
-    let (front_odd, back_odd) = simd.interleave_u32x4(row(1), row(3));
-    let (first, second) = simd.interleave_u32x4(front_even, front_odd);
-    let (third, fourth) = simd.interleave_u32x4(back_even, back_odd);
+    let row = |row: usize| Row::load_array(simd, unsafe { from[row].cast::<Row::Array>().read() });
+    let (front_even, back_even) = row(0).interleave(row(2));
+    let (front_odd, back_odd) = row(1).interleave(row(3));
+    let (first, second) = front_even.interleave(front_odd);
+    let (third, fourth) = back_even.interleave(back_odd);
     for (to, column) in to.into_iter().zip([first, second, third, fourth]) {
         // SAFETY: the caller vouches for each row.
-        unsafe { to.cast::<[u32; 4]>().write(column.to_array()) }
+        unsafe { to.cast::<Row::Array>().write(column.to_array()) }
     }
 }
 

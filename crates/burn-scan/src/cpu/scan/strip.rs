@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::direct::DirectOperands;
 use super::geometry::Geometry;
 use super::kernel::TileKernel;
-use super::matrix::Matrix;
+use super::matrix::{BLOCK, Matrix};
 use super::operands::Operands;
 use super::tile::Tile;
 use super::tile_io::TileIo;
@@ -21,33 +21,48 @@ pub(super) struct StripScanner<'a, V> {
     pub prefixes: Vec<Matrix<V>>,
 }
 
+/// How the tiles of a scan are reached.
+pub(super) enum Tiling<'a, V> {
+    Copied(Operands<'a, V>),
+    Direct(DirectOperands<'a, V>),
+}
+
 #[allow(clippy::large_enum_variant, reason = "each thread has one, on its stack")]
 enum Access<'a, V> {
     Copied(TileIo<'a, V>, Tile<V>),
-    Direct(&'a DirectOperands<'a, V>, Matrix<V>),
+    Direct(&'a DirectOperands<'a, V>, [Matrix<V>; 2]),
 }
 
 impl<'a, V: Accumulator> StripScanner<'a, V> {
     pub fn new(
         geometry: &'a Geometry,
-        operands: &'a Operands<V>,
-        direct: Option<&'a DirectOperands<V>>,
+        tiling: &'a Tiling<V>,
         kernel: &'a dyn TileKernel<V>,
     ) -> Self {
-        let copied = || {
-            let io = TileIo::new(geometry, operands);
-            let tile = io.new_tile();
-            Access::Copied(io, tile)
-        };
         let states = || Matrix::new(kernel.identity().len(), geometry.pitch());
+        let access = match tiling {
+            Tiling::Copied(operands) => {
+                let io = TileIo::new(geometry, operands);
+                let tile = io.new_tile();
+                Access::Copied(io, tile)
+            }
+            Tiling::Direct(operands) => {
+                // Only a wide scan of several leaves needs them.
+                let needed = geometry.width >= BLOCK && geometry.lanes.len > FAN_OUT;
+                Access::Direct(
+                    operands,
+                    [(); 2].map(|()| if needed { states() } else { Matrix::unused() }),
+                )
+            }
+        };
         let in_tile = geometry.levels_in_tile();
         // A direct tile keeps its own levels in registers.
         let prefixes =
-            |level| if direct.is_some() && level < in_tile { Matrix::unused() } else { states() };
+            |level| if geometry.direct && level < in_tile { Matrix::unused() } else { states() };
         Self {
             geometry,
             kernel,
-            access: direct.map_or_else(copied, |direct| Access::Direct(direct, states())),
+            access,
             totals: states(),
             prefixes: (0..in_tile + levels_over(geometry.tiles)).map(prefixes).collect(),
         }
@@ -69,11 +84,16 @@ impl<'a, V: Accumulator> StripScanner<'a, V> {
         let (window, level) = (geometry.window(strip, tile), geometry.levels_in_tile());
         let (io, tile) = match access {
             Access::Copied(io, tile) => (io, tile),
-            Access::Direct(operands, scratch) => {
+            Access::Direct(operands, [local, folded]) => {
                 for tile in operands.tiles(geometry, &window, ahead) {
                     // SAFETY: these are the window's elements, which the caller vouches for.
                     unsafe {
-                        kernel.scan_direct(&tile, &prefixes[level..], [totals, scratch], writes)
+                        kernel.scan_direct(
+                            &tile,
+                            &prefixes[level..],
+                            [totals, local, folded],
+                            writes,
+                        )
                     }
                 }
                 return window.columns.len();

@@ -1,16 +1,17 @@
 //! Turns leaves that follow one another in memory into the slots of a matrix, and back.
 
-use fearless_simd::{Level, dispatch};
+use fearless_simd::Level;
 
 use super::geometry::Geometry;
 use super::matrix::Matrix;
+use super::squares::square_of_4;
 #[cfg(target_arch = "x86_64")]
 use super::squares::square_of_8;
-use super::squares::{square_of_4, square_of_scalars};
 use crate::algebra::tree::FAN_OUT;
 use crate::cpu::inlined;
-use crate::cpu::number::Number;
+use crate::cpu::number::Accumulator;
 use crate::cpu::prefetch::Prefetch;
+use crate::cpu::vector::with_vectors;
 
 pub(super) struct Transposer {
     /// For each element of a leaf, its place in the matrix if the leaf is the tile's first.
@@ -39,7 +40,12 @@ impl Transposer {
         self.places.len()
     }
 
-    pub fn load<V: Number>(&self, from: &[V], matrix: &mut Matrix<V>, prefetch: &mut Prefetch) {
+    pub fn load<V: Accumulator>(
+        &self,
+        from: &[V],
+        matrix: &mut Matrix<V>,
+        prefetch: &mut Prefetch,
+    ) {
         let leaves = from.len() / self.leaf_len();
         let matrix = matrix.row_mut(0)[..self.furthest + leaves].as_mut_ptr();
         // SAFETY: both sides were just sized, and `from` is only read.
@@ -49,7 +55,7 @@ impl Transposer {
     /// # Safety
     ///
     /// `to` must be valid for writing `leaves` leaves.
-    pub unsafe fn store<V: Number>(
+    pub unsafe fn store<V: Accumulator>(
         &self,
         matrix: &Matrix<V>,
         to: *mut V,
@@ -64,7 +70,7 @@ impl Transposer {
     /// # Safety
     ///
     /// `linear` must hold `leaves` leaves, and `matrix` must reach `furthest + leaves`.
-    unsafe fn run<V: Number, const LOAD: bool>(
+    unsafe fn run<V: Accumulator, const LOAD: bool>(
         &self,
         linear: *mut V,
         matrix: *mut V,
@@ -98,14 +104,16 @@ impl Transposer {
                     },
                 );
             }
-            if size_of::<V>() == 4 && endpoints.holds(4) {
-                dispatch!(self.simd_level, simd => {
-                    endpoints.by_squares::<4, LOAD>(prefetch, #[inline(always)] |from, to| square_of_4(simd, from, to))
+            if endpoints.holds(4) {
+                with_vectors!(self.simd_level, |simd| {
+                    endpoints.by_squares::<4, LOAD>(
+                        prefetch,
+                        #[inline(always)]
+                        |from, to| square_of_4(simd, from, to),
+                    )
                 })
-            } else if endpoints.holds(4) {
-                endpoints.by_squares::<4, LOAD>(prefetch, |from, to| square_of_scalars(from, to));
             } else {
-                endpoints.by_squares::<1, LOAD>(prefetch, |from, to| square_of_scalars(from, to));
+                endpoints.by_squares::<1, LOAD>(prefetch, |[from], [to]| to.write(*from));
             }
         }
     }

@@ -7,7 +7,7 @@ use crate::algebra::Operator;
 use crate::algebra::tree::FAN_OUT;
 use crate::cpu::number::Accumulator;
 use crate::cpu::scan::direct::DirectTile;
-use crate::cpu::scan::matrix::{BLOCK, Matrix};
+use crate::cpu::scan::matrix::Matrix;
 use crate::cpu::scan::registers::{LEAVES, STEPS, Shuffles, with_shuffles};
 use crate::cpu::{inlined, vectorized};
 
@@ -32,15 +32,12 @@ impl<O: Operator, V: Accumulator, const SEGMENTED: bool> OperatorKernel<O, V, SE
         &self,
         tile: &DirectTile<V>,
         upper: &[Matrix<V>],
-        [totals, scratch]: [&mut Matrix<V>; 2],
+        totals: &mut Matrix<V>,
         writes: bool,
     ) {
         // SAFETY: passed on from the caller, and no column is scanned twice.
         unsafe {
-            let is_wide = tile.levels == 0 && tile.columns >= BLOCK;
-            let done =
-                if is_wide { self.scan_wide(tile, upper, [totals, scratch], writes) } else { 0 };
-            let job = &mut Job { tile: *tile, upper, totals, writes, done };
+            let job = &mut Job { tile: *tile, upper, totals, writes, done: 0 };
             self.scan_blocks::<LEAVES, false>(job);
             self.scan_blocks::<FEWEST, false>(job);
             // The last columns are too few for a vector, which takes one of several lanes instead.

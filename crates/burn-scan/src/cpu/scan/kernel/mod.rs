@@ -62,7 +62,7 @@ pub(super) trait TileKernel<V>: Sync {
     /// Whether [`Self::scan_direct`] serves these lanes, and is the faster way.
     fn prefers_direct(&self, lanes: &Lanes) -> bool;
 
-    /// Totals each column of a whole tile in the first of `states`; the second is scratch. If it
+    /// Totals each column of a whole tile in the first of `states`; the others are scratch. If it
     /// `writes`, also scans the tile, given the prefixes of the levels above it.
     ///
     /// # Safety
@@ -72,7 +72,7 @@ pub(super) trait TileKernel<V>: Sync {
         &self,
         tile: &DirectTile<V>,
         upper: &[Matrix<V>],
-        states: [&mut Matrix<V>; 2],
+        states: [&mut Matrix<V>; 3],
         writes: bool,
     );
 }
@@ -126,13 +126,13 @@ struct OperatorKernel<O, V, const SEGMENTED: bool> {
 
 impl<O: Operator, V: Accumulator, const SEGMENTED: bool> OperatorKernel<O, V, SEGMENTED> {
     const FIELDS: usize = Segmented::<O, SEGMENTED>::FIELDS;
-    /// The operators with so little arithmetic that copying a tile would show.
+    /// The operators on floats with so little arithmetic that copying a tile would show.
     const DIRECT: bool = {
         let signature = O::SIGNATURE;
         let is_plain = signature.outputs == 1
             && !signature.needs_state_before
             && signature.reads_ahead.is_none();
-        !SEGMENTED && is_plain && (signature.integers || signature.affine)
+        !SEGMENTED && V::FLOAT && is_plain && (signature.integers || signature.affine)
     };
     /// Rows take two passes, between which a state waits in the output.
     const SCANS_ROWS: bool = Self::DIRECT && O::SIGNATURE.fixed_order;
@@ -250,16 +250,19 @@ impl<O: Operator, V: Accumulator, const SEGMENTED: bool> TileKernel<V>
         &self,
         tile: &DirectTile<V>,
         upper: &[Matrix<V>],
-        states: [&mut Matrix<V>; 2],
+        states: [&mut Matrix<V>; 3],
         writes: bool,
     ) {
         // Constant conditions, so that nothing is compiled for the other operators.
         if const { Self::SCANS_ROWS } && rows::suit(tile) {
             // SAFETY: passed on from the caller.
             unsafe { self.scan_rows(tile, upper, states[0], writes) }
+        } else if const { Self::DIRECT } && tile.columns >= BLOCK {
+            // SAFETY: passed on from the caller. So wide a tile has one level at most.
+            unsafe { self.scan_wide(tile, upper, states, writes) }
         } else if const { Self::DIRECT } {
             // SAFETY: passed on from the caller.
-            unsafe { self.scan_columns(tile, upper, states, writes) }
+            unsafe { self.scan_columns(tile, upper, states[0], writes) }
         } else {
             unreachable!("this operator prefers no direct tile")
         }
