@@ -128,7 +128,7 @@ const DIRECT: [OperatorId; 5] = {
 fn direct_tiles_give_what_copied_ones_do() {
     let rows = [[1, 70_000, 1], [3, 777, 1], [19, 3, 1], [19, 17, 1], [9, 300, 1], [300, 64, 1]];
     let columns = [[11, 21, 3], [1, 4200, 4], [9, 37, 14], [1, 290, 45], [10, 5, 39], [2, 270, 71]];
-    let wide = [[3, 1, 50], [1, 275, 131], [1, 19, 1030]];
+    let wide = [[3, 1, 50], [1, 275, 131], [1, 19, 1030], [1, 1030, 129]];
     let random = &mut StdRng::seed_from_u64(0);
     for operator in DIRECT {
         for shape in rows.into_iter().chain(columns).chain(wide) {

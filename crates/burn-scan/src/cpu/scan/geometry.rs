@@ -55,9 +55,11 @@ pub(super) struct Window {
 impl Geometry {
     pub fn new(lanes: Lanes, reverse: bool, direct: bool) -> Self {
         let narrow = lanes.inner <= NARROW && !direct;
+        // Threads share a lane by tiles, and want many. A tensor in cache is not shared.
+        let fairly_narrow = if lanes.elements() <= CACHED { STRIP } else { FAIRLY_NARROW };
         let (width, most_leaves) = match lanes.inner {
             ..=VERY_NARROW => (lanes.inner, FAN_OUT * FAN_OUT),
-            inner if inner <= NARROW || direct && inner <= FAIRLY_NARROW => (inner, FAN_OUT),
+            inner if inner <= NARROW || direct && inner <= fairly_narrow => (inner, FAN_OUT),
             inner => (inner.div_ceil(inner.div_ceil(STRIP)), 1),
         };
         let leaves = lanes.len.div_ceil(FAN_OUT).min(most_leaves);

@@ -122,14 +122,7 @@ impl<T: Arithmetic> Options<T> {
         };
         if T::FLOAT || tile.columns == 1 {
             // SAFETY: passed on from the caller.
-            return unsafe {
-                // The compiler would pack narrower states into one register, at a loss.
-                if const { size_of::<T>() < 4 } {
-                    band(0, 0, steps).scan_rows::<O, i32>(tile.lanes, identity.map(T::cast))
-                } else {
-                    band(0, 0, steps).scan_rows::<O, T>(tile.lanes, identity)
-                }
-            };
+            return unsafe { band(0, 0, steps).scan_rows::<O>(tile.lanes, identity) };
         }
         let states = &mut states[..tile.columns];
         let depth = (BAND_BYTES / size_of_val(states)).max(4);
@@ -165,25 +158,30 @@ struct Band<T> {
 }
 
 impl<T: Arithmetic> Band<T> {
-    /// Computes in `V`, which holds every `T`.
-    ///
     /// # Safety
     ///
     /// The band must have so many lanes, which no other thread is using.
     #[inline(always)]
-    unsafe fn scan_rows<O: Operator, V: Arithmetic>(&self, lanes: usize, identity: [V; 2]) {
+    unsafe fn scan_rows<O: Operator>(&self, lanes: usize, identity: [T; 2]) {
         let together = lanes - lanes % SIDE_BY_SIDE;
         // SAFETY: passed on from the caller.
         unsafe {
             for first in (0..together).step_by(SIDE_BY_SIDE) {
-                self.scan_side_by_side::<O, V, SIDE_BY_SIDE>(first, identity);
+                // The compiler would pack narrower states into one register, at a loss.
+                if const { size_of::<T>() < 4 } {
+                    self.scan_side_by_side::<O, i32, SIDE_BY_SIDE>(first, identity.map(T::cast));
+                } else {
+                    self.scan_side_by_side::<O, T, SIDE_BY_SIDE>(first, identity);
+                }
             }
             for first in together..lanes {
-                self.scan_side_by_side::<O, V, 1>(first, identity);
+                self.scan_side_by_side::<O, T, 1>(first, identity);
             }
         }
     }
 
+    /// Computes in `V`, which holds every `T`.
+    ///
     /// # Safety
     ///
     /// As for [`Self::scan_rows`], of `N` lanes from the `first` on.
