@@ -26,6 +26,8 @@ use crate::cpu::{View, scratch, with_type};
 const FEW_VALUES: usize = 512;
 /// The elements of such slabs that are started at once, and are still in cache when added to.
 const SLABS_TOGETHER: usize = 4096;
+/// The most rows of halves that each thread keeps in f32: 32 KiB.
+const WIDENED_ROWS: usize = 8192;
 
 pub(super) fn run<I: Index>(
     table: Option<&View>,
@@ -99,6 +101,8 @@ enum Strategy {
     Heavy(HeavyRows),
     /// Halves are summed in f32 a row at a time, and rounded once.
     Sorted(RowItems),
+    /// Single halves, none of whose rows is heavy, are summed in a scratch table of f32.
+    Widened,
 }
 
 impl<T: Addend, I: Index> Job<'_, T, I> {
@@ -163,9 +167,13 @@ impl<T: Addend, I: Index> Job<'_, T, I> {
 
     fn strategy(&self, indices: &[I], buckets: &mut Buckets) -> Strategy {
         let rows = self.targets.rows;
+        let mut is_light =
+            || !self.may_form_blocks() || buckets.are_light(indices, rows, indices, |_, _| ());
         if Self::HALF {
-            Strategy::Sorted(sort_by_row(indices, rows))
-        } else if !self.may_form_blocks() || buckets.are_light(indices, rows, indices, |_, _| ()) {
+            // A list that several slabs share is sorted only once.
+            let widens = !self.targets.is_shared() && rows <= WIDENED_ROWS && is_light();
+            if widens { Strategy::Widened } else { Strategy::Sorted(sort_by_row(indices, rows)) }
+        } else if is_light() {
             Strategy::Direct
         } else {
             Strategy::Heavy(HeavyRows::new(indices, rows))
@@ -245,7 +253,7 @@ impl<T: Addend, I: Index> Job<'_, T, I> {
         slab: usize,
         own: Range<usize>,
         strategy: Option<&Strategy>,
-        (row_items, buckets): &mut (RowItems, Buckets),
+        (row_items, buckets, sums): &mut (RowItems, Buckets, Vec<T::Sum>),
     ) {
         let Targets { rows, items, width, .. } = *self.targets;
         let indices = self.targets.of_slab(slab);
@@ -275,6 +283,7 @@ impl<T: Addend, I: Index> Job<'_, T, I> {
         }
         match strategy {
             Strategy::Sorted(sorted) if Self::HALF => part.add_sorted(sorted),
+            Strategy::Widened if Self::HALF => part.add_widened(sums),
             Strategy::Heavy(heavy) if T::FLOAT && !Self::HALF => {
                 part.add_with_heavy_rows(heavy, row_items)
             }

@@ -9,7 +9,7 @@ use super::counts::HeavyRows;
 use super::targets::{Index, row};
 use crate::algebra::tree::INDEX_BLOCK;
 use crate::cpu::number::Number;
-use crate::cpu::vectorized;
+use crate::cpu::{scratch, vectorized};
 
 pub(super) const PAGE_BYTES: usize = 4096;
 
@@ -95,6 +95,18 @@ impl<T: Addend, I: Index> Part<'_, T, I> {
         for (place, &(row, _)) in heavy.list[places].iter().enumerate() {
             sums.finish(place, &mut self.table[columns(row)]);
         }
+    }
+
+    /// For rows of one. Touches only those of the `sums` that get an item.
+    pub fn add_widened(self, sums: &mut Vec<T::Sum>) {
+        let Self { table, indices, values, .. } = self;
+        if sums.len() < table.len() {
+            *sums = scratch::zeroed(table.len());
+        }
+        let rows = || indices.iter().map(|&index| row(index));
+        rows().for_each(|row| sums[row] = table[row].cast());
+        rows().zip(values).for_each(|(row, value)| sums[row] = T::plus(sums[row], value.cast()));
+        rows().for_each(|row| table[row] = sums[row].cast());
     }
 
     pub fn add_sorted(self, sorted: &[(usize, usize)]) {

@@ -17,8 +17,10 @@ use crate::cpu::output::Output;
 use crate::cpu::parallel::{for_each_range, threads_for};
 use crate::cpu::{View, scratch, vectorized, with_type};
 
-/// So many rows hide the latency of a multiplication.
+/// So many lanes hide the latency of a multiplication.
 const SIDE_BY_SIDE: usize = 4;
+/// The fewest adjacent columns that are scanned in a vector.
+const FEWEST: usize = 8;
 /// Steps are taken until they fill this much of the nearest cache, and then the next columns.
 const BAND_BYTES: usize = 8 << 10;
 /// One thread's serial scan is about as fast as this many threads that share a lane.
@@ -112,17 +114,20 @@ impl<T: Arithmetic> Options<T> {
         let Self { exclusive, range: [lowest, highest], .. } = *self;
         let identity = O::identity(lowest, highest);
         let (input, output, steps) = (tile.inputs[0], tile.output, tile.steps);
-        let band = |lane: usize, first: usize, steps: usize| Band {
-            from: input.at(lane, first, 0),
-            to: output.at(lane, first, 0),
+        let band = |[lane, first, column]: [usize; 3], steps: usize| Band {
+            from: input.at(lane, first, column),
+            to: output.at(lane, first, column),
             step: [input.step, output.step],
             lane: [input.lane, output.lane],
             steps,
             exclusive,
         };
-        if T::FLOAT || tile.columns == 1 {
-            // SAFETY: passed on from the caller.
-            return unsafe { band(0, 0, steps).scan_rows::<O>(tile.lanes, identity) };
+        if T::FLOAT || tile.columns == 1 || tile.columns < FEWEST && tile.lanes >= SIDE_BY_SIDE {
+            for column in 0..tile.columns {
+                // SAFETY: this is a column of the caller's tile.
+                unsafe { band([0, 0, column], steps).scan_lanes::<O>(tile.lanes, identity) }
+            }
+            return;
         }
         let states = &mut states[..tile.columns];
         let depth = (BAND_BYTES / size_of_val(states)).max(4);
@@ -132,12 +137,12 @@ impl<T: Arithmetic> Options<T> {
             || {
                 for lane in 0..tile.lanes {
                     for first in (0..steps).step_by(depth) {
-                        let band = band(lane, first, depth.min(steps - first));
+                        let band = band([lane, first, 0], depth.min(steps - first));
                         let start = (first == 0).then_some(identity[0]);
                         // SAFETY: these are steps of the caller's tile, with a state for each column.
                         unsafe {
                             let done = band.scan_columns::<O, BLOCK>(start, states, 0);
-                            let done = band.scan_columns::<O, 8>(start, states, done);
+                            let done = band.scan_columns::<O, FEWEST>(start, states, done);
                             band.scan_columns::<O, 1>(start, states, done);
                         }
                     }
@@ -162,7 +167,7 @@ impl<T: Arithmetic> Band<T> {
     ///
     /// The band must have so many lanes, which no other thread is using.
     #[inline(always)]
-    unsafe fn scan_rows<O: Operator>(&self, lanes: usize, identity: [T; 2]) {
+    unsafe fn scan_lanes<O: Operator>(&self, lanes: usize, identity: [T; 2]) {
         let together = lanes - lanes % SIDE_BY_SIDE;
         // SAFETY: passed on from the caller.
         unsafe {
@@ -184,7 +189,7 @@ impl<T: Arithmetic> Band<T> {
     ///
     /// # Safety
     ///
-    /// As for [`Self::scan_rows`], of `N` lanes from the `first` on.
+    /// As for [`Self::scan_lanes`], of `N` lanes from the `first` on.
     #[inline(always)]
     unsafe fn scan_side_by_side<O: Operator, V: Arithmetic, const N: usize>(
         &self,
