@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use cubecl::logging::{LaunchObservation, LaunchObserver};
 
-use crate::support::devices::{FLOATS, is_gpu, supported, wgpu};
+use crate::support::devices::{FLOATS, supported, wgpu};
 use crate::support::sequences::{Model::Recurrence, cuts, on, thirds};
 use crate::support::*;
 
@@ -49,6 +49,28 @@ on_every_backend! {
             Recurrence.assert_matches_loop(&on(&inputs, device), &options, 1e-6);
             Recurrence.assert_matches_loop(&on(&inputs, &device.clone().autodiff()).into_iter().map(Tensor::require_grad).collect::<Vec<_>>(), &options, 1e-6);
         }
+    }
+
+    fn a_state_enters_the_first_chunk_of_its_sequence(device) {
+        let (along, packed) = (|| Scan::along(0), || Scan::along(0).offsets(ints([0, 2, 4], device)));
+        for tracked in [false, true] {
+            let run = |len: usize, state: &[f32], scan: Scan| {
+                let b = Tensor::<1>::ones([len], &device.clone().autodiff()).set_require_grad(tracked);
+                let (h, last) = linear_recurrence_with_state(floats([0.5], device), b, Some(floats(state, device)), scan);
+                [values(h), values(last)].concat()
+            };
+            assert_eq!(run(1, &[8.], along().chunks(64)), [5., 5.]);
+            assert_eq!(run(2, &[8.], along().chunks(64)), [5., 3.5, 3.5]);
+            assert_eq!(run(2, &[8.], along().segment_chunks(64)), [5., 3.5, 3.5]);
+            assert_eq!(run(2, &[8.], along().chunks(64).reverse(true)), [3.5, 5., 3.5]);
+            assert_eq!(run(3, &[8.], along().chunks(2)), [5., 3.5, 1., 1.]);
+            assert_eq!(run(4, &[8., 4.], packed().chunks(2)), [5., 3.5, 3., 2.5, 3.5, 2.5]);
+            assert_eq!(run(4, &[8., 4.], packed().segment_chunks(1)), [5., 1., 3., 1., 1., 1.]);
+        }
+        let ones = Tensor::<3>::ones([1, 2, 1], device);
+        let (a, state) = (Tensor::zeros([1, 1], device), Some(floats([[[8.]]], device)));
+        let (y, _) = selective_scan(ones.clone(), ones.clone(), a, ones.clone(), ones, state, Scan::along(1).chunks(64));
+        assert_values(y, &[9., 10.]);
     }
 
     fn one_initial_state_and_one_gate_serve_every_segment(device) {
@@ -114,19 +136,12 @@ on_every_backend! {
             assert_refused(&[&["linear_recurrence_with_state"], words].concat(), || linear_recurrence_with_state(a, x(), Some(Tensor::ones(initial, device)), scan));
         };
         refuse(&["`a`", "[2, 3]", "[2, 4]"], Tensor::ones([2, 3], device), [2, 1], Scan::along(1));
-        refuse(&["`initial`", "[2, 2]", "[2, 1]"], x(), [2, 2], Scan::along(1));
-        refuse(&["`initial`", "[2, 2]", "[2, 3]", "each segment"], x(), [2, 2], Scan::along(1).offsets(ints([0, 1, 2, 4], device)));
+        refuse(&["`state`", "[2, 2]", "[2, 1]"], x(), [2, 2], Scan::along(1));
+        refuse(&["`state`", "[2, 2]", "[2, 3]", "each segment"], x(), [2, 2], Scan::along(1).offsets(ints([0, 1, 2, 4], device)));
         refuse(&["`restarts`", "[2, 3]"], x(), [2, 1], Scan::along(1).restarts(Tensor::<2>::ones([2, 3], device).greater_elem(0)));
         refuse(&["`exclusive`"], x(), [2, 1], Scan::along(1).exclusive(true));
         refuse(&["one dim", "[0, 1]"], x(), [1, 1], Scan::all());
         refuse(&["I32", "no float"], x(), [2, 1], Scan::along(1).dtype(DType::I32));
-        for bad in [&[0, 3, 1][..], &[0, 9, 9, 9, 9, -9]] {
-            let scan = || linear_recurrence_with_state(x(), x(), None, Scan::along(1).offsets(ints(bad, device)));
-            match is_gpu(device) {
-                true => assert_eq!(values(scan().1).len(), 2 * (bad.len() - 1)),
-                false => assert_refused(&["offsets must not decrease"], scan),
-            }
-        }
     }
 }
 

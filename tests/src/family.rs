@@ -50,7 +50,7 @@ on_every_backend! {
         let x = Random::new(7).signed([2, 600, 3]).floats(device);
         for (offsets, size) in [(Some(vec![0, 5, 5, 300, 590]), 64), (None, 50), (Some(vec![0, 9]), usize::MAX)] {
             let options = Options::<3> { offsets, segment_chunk: Some(size), ..Options::along(1) };
-            let marks = (0..600).map(|step| f64::from(options.restarts_at(([0; 3], step))));
+            let marks = (0..600).map(|step| f64::from(options.starts_segment(([0; 3], step))));
             let restarts = Options { restarts: Some(Host { shape: [1, 600, 1], values: marks.collect() }), ..Options::along(1) };
             assert_values(cumsum(x.clone(), options.scan(device)), &values(cumsum(x.clone(), restarts.scan(device))));
         }

@@ -130,7 +130,7 @@ on_every_backend! {
     }
 
     fn a_negative_index_in_backward(device) {
-        let gradient = gradient_of_sum(Tensor::<1>::ones([3], device), |x| index_select(x, 0, ints([-1, 0, -1], device)));
+        let gradient = gradient_of_sum(Tensor::<1>::ones([3], device), |x| index_select(x, wrapping(0), ints([-1, 0, -1], device)));
         assert_values(gradient, &[1., 0., 2.]);
     }
 
@@ -159,12 +159,12 @@ on_every_backend! {
     fn a_bad_index_does_not_write_the_next_row(device) {
         let (zeros, ones) = (Tensor::<2>::zeros([2, 3], device), Tensor::<2>::ones([2, 2], device));
         // Each beside a good index, so that it is the only extreme that is out of range.
-        for bad in [3, 4, -4, -5] {
+        for bad in [3, 4, -1, -4] {
             let by_list = || index_add(zeros.clone(), 1, ints([2, bad], device), ones.clone());
             let by_element = || scatter_add(zeros.clone(), 1, ints([[2, bad], [bad, 2]], device), ones.clone());
             if is_gpu(device) {
-                assert_values(by_list(), &[0., 0., 1., 0., 0., 1.]);
-                assert_values(by_element(), &[0., 0., 1., 0., 0., 1.]);
+                assert_values(by_list(), &[NAN; 6]);
+                assert_values(by_element(), &[NAN; 6]);
             } else {
                 assert_refused(&[&format!("index {bad} "), "length 3"], by_list);
                 assert_refused(&[&format!("index {bad} "), "length 3"], by_element);
@@ -200,6 +200,31 @@ on_every_backend! {
         let x = Host { shape: [4], values: vec![-INF, -INF, 0., 1.] }.floats(device);
         let gradient = values(gradient_of_sum(x, |x| logcumsumexp(x, 0).slice(2..)));
         assert_close(&gradient, &[0., 0., 1.268941, 0.731059], 2e-6, &"");
+    }
+
+    fn logcumsumexp_keeps_small_terms(device) {
+        for (dtype, precision) in [(DType::F32, 4e-6), (DType::F64, 1e-13)] {
+            for dtype in supported(device, &[dtype]) {
+                let mut long = Random::new(26).between([600], -40., -20.).values;
+                long[0] = 0.;
+                for x in [vec![0., -20., -17.], vec![0., -80., -3., -0.75, -0.5], long] {
+                    let sums = values(logcumsumexp(Host { shape: [x.len()], values: x.clone() }.on(device, dtype), 0));
+                    for (step, got) in sums.into_iter().enumerate() {
+                        let expected = x[1..=step].iter().map(|x| x.exp()).sum::<f64>().ln_1p();
+                        assert!((got - expected).abs() <= precision * expected, "{dtype:?}, step {step}: {got} is not {expected}");
+                    }
+                }
+            }
+        }
+    }
+
+    fn a_nan_rate_reaches_a_selective_scan(device) {
+        for dtype in supported(device, &[DType::F32, DType::F64]) {
+            let ones = Tensor::<3>::ones([1, 2, 1], (device, dtype));
+            let a = Host { shape: [1, 1], values: vec![NAN] }.on(device, dtype);
+            let (y, last) = selective_scan(ones.clone(), ones.clone(), a, ones.clone(), ones, None, 1);
+            assert_values(Tensor::cat(vec![y, last], 1), &[NAN; 3]);
+        }
     }
 
     fn ties_in_cummax(device) {

@@ -23,26 +23,30 @@ fn cuts(len: usize) -> Vec<Options<3>> {
 pub fn for_each_indexing(test: impl Fn(Function<3>, &[Host<3>])) {
     let mut random = Random::new(12);
     let inputs = [random.signed([2, 4, 3]), random.signed([2, 5, 3])];
+    let along = wrapping(1).ignore(-3);
     let places = random.integers([2, 5, 3], -4..4);
     let list = |x: &Tensor<3>| ints::<1>([3, 0, -1, 3, -3], &x.device());
     let each = |x: &Tensor<3>| places.on(&x.device(), DType::I32);
-    test(&|x| index_select(x[0].clone(), 1, list(&x[0])), &inputs[..1]);
-    test(&|x| gather(x[0].clone(), 1, each(&x[0])), &inputs[..1]);
+    test(&|x| index_select(x[0].clone(), along, list(&x[0])), &inputs[..1]);
+    test(&|x| gather(x[0].clone(), along, each(&x[0])), &inputs[..1]);
     test(&|x| select::<3, 2, _>(x[0].clone(), 1, -2).unsqueeze(), &inputs[..1]);
     test(
         &|x| select::<3, 2, _>(x[0].clone(), 2, ints::<1>([1], &x[0].device())).unsqueeze(),
         &inputs[..1],
     );
-    test(&|x| index_add(x[0].clone(), 1, list(&x[0]), x[1].clone()), &inputs);
-    test(&|x| scatter_add(x[0].clone(), 1, each(&x[0]), x[1].clone()), &inputs);
+    test(&|x| index_add(x[0].clone(), along, list(&x[0]), x[1].clone()), &inputs);
+    test(&|x| scatter_add(x[0].clone(), along, each(&x[0]), x[1].clone()), &inputs);
     test(
-        &|x| take::<3, 2, 4, _>(x[0].clone(), 1, list(&x[0]).unsqueeze_dim(1)).flatten(1, 2),
+        &|x| take::<3, 2, 4, _>(x[0].clone(), along, list(&x[0]).unsqueeze_dim(1)).flatten(1, 2),
         &inputs[..1],
     );
     for (reduce, include_self) in reference::reductions() {
         let reduction = reduce.include_self(include_self);
-        test(&|x| index_reduce(x[0].clone(), 1, list(&x[0]), x[1].clone(), reduction), &inputs);
-        test(&|x| scatter_reduce(x[0].clone(), 1, each(&x[0]), x[1].clone(), reduction), &inputs);
+        test(&|x| index_reduce(x[0].clone(), along, list(&x[0]), x[1].clone(), reduction), &inputs);
+        test(
+            &|x| scatter_reduce(x[0].clone(), along, each(&x[0]), x[1].clone(), reduction),
+            &inputs,
+        );
     }
 }
 

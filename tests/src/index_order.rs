@@ -14,12 +14,12 @@ fn assert_exact(shape: [usize; 3], indices: &Host<3>, dtype: DType, device: &Dev
     let index = indices.on::<Int>(device, DType::I32);
     let list = (indices.shape[0] * indices.shape[2] == 1).then(|| index.clone().flatten(0, 2));
     let add = |x: Tensor<3>| match &list {
-        Some(list) => index_add(x, 1, list.clone(), added.on(device, dtype)),
-        None => scatter_add(x, 1, index.clone(), added.on(device, dtype)),
+        Some(list) => index_add(x, wrapping(1), list.clone(), added.on(device, dtype)),
+        None => scatter_add(x, wrapping(1), index.clone(), added.on(device, dtype)),
     };
     let read = |x: Tensor<3>| match &list {
-        Some(list) => index_select(x, 1, list.clone()),
-        None => gather(x, 1, index.clone()),
+        Some(list) => index_select(x, wrapping(1), list.clone()),
+        None => gather(x, wrapping(1), index.clone()),
     };
     let expected = |table: &Host<3>| {
         let sums = match dtype {

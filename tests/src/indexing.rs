@@ -14,12 +14,12 @@ fn assert_indexing(shape: [usize; 3], indices: &Host<3>, device: &Device) {
     let (x, index) = (table.floats(device), indices.on::<Int>(device, DType::I32));
     let list = (indices.shape[0] * indices.shape[2] == 1).then(|| index.clone().flatten(0, 2));
     let read = |x: Tensor<3>| match &list {
-        Some(list) => index_select(x, 1, list.clone()),
-        None => gather(x, 1, index.clone()),
+        Some(list) => index_select(x, wrapping(1), list.clone()),
+        None => gather(x, wrapping(1), index.clone()),
     };
     let add = |x: Tensor<3>| match &list {
-        Some(list) => index_add(x, 1, list.clone(), added.floats(device)),
-        None => scatter_add(x, 1, index.clone(), added.floats(device)),
+        Some(list) => index_add(x, wrapping(1), list.clone(), added.floats(device)),
+        None => scatter_add(x, wrapping(1), index.clone(), added.floats(device)),
     };
     let case = (shape, indices.shape);
     assert_close(&values(read(x.clone())), &picked.values, 0., &case);
@@ -94,7 +94,7 @@ on_every_backend! {
         let taken: Tensor<4> = take(x.clone(), -2, indices.clone());
         assert_eq!(taken.dims(), [2, 4, 2, 3]);
         assert_values(taken, &values(x.clone().take::<2, 4>(1, indices)));
-        let flags: Tensor<2, Bool> = take(ints::<1>([0, 1], device).greater_elem(0), 0, ints::<2>([[1, 0], [-1, -1]], device));
+        let flags: Tensor<2, Bool> = take(ints::<1>([0, 1], device).greater_elem(0), wrapping(0), ints::<2>([[1, 0], [-1, -1]], device));
         assert_values(flags.int(), &[1., 0., 1., 1.]);
         assert_values::<2, _>(take(ints::<1>([4, 5], device), 0, ints::<2>([[1], [0]], device)), &[5., 4.]);
         let none: Tensor<4> = take(x, 0, Tensor::<2, Int>::zeros([3, 0], device));

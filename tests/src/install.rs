@@ -291,6 +291,86 @@ fn no_call_is_missed_and_the_other_operations_still_fuse() {
     }
 }
 
+/// Seeded scans and writes in Burn's own operators, with their gradients. Some indices are out of range,
+/// and some products overflow or underflow. Prints each result, and whether it may differ by rounding.
+fn print_results(device: &Device) {
+    let print = |kind: &str, x: Tensor<2>| println!("result {kind} {:?}", values(x));
+    for seed in 0..6 {
+        let mut random = Random::new(seed);
+        let table = random.integers([5, 3], -4..4).floats(device);
+        let (ids, added) =
+            (random.integers([[4, 40][seed as usize % 2]], -3..8), random.integers([40, 3], -4..4));
+        let (ids, added) =
+            (ids.on::<Int>(device, DType::I32), added.floats(device).narrow(0, 0, ids.shape[0]));
+        print("exact", table.clone().select_assign(0, ids.clone(), added, Add));
+        print(
+            "exact",
+            gradient_of_sum(table, |table| burn::tensor::module::embedding(table, ids.unsqueeze())),
+        );
+
+        let factors = random
+            .between([3, 70], -1., 1.)
+            .map(|x| 10_f64.powf(x * 3. * (seed + 1) as f64))
+            .floats(device);
+        print("exact", factors.clone().cumprod(1));
+        print("exact", factors.clone().transpose().cumprod(0).cummin(0).cummax(1));
+        for dtype in supported(device, &[DType::F16]) {
+            print("exact", factors.clone().powf_scalar(0.1).cast(dtype).cumprod(1));
+        }
+        print("rounded", factors.clone().cumsum(1));
+        print("rounded", gradient_of_sum(factors.powf_scalar(0.1), |x| x.cumprod(1).cumsum(0)));
+    }
+    let factors =
+        Host { shape: [1, 40], values: [&[100.; 16][..], &[0.001; 16], &[100.; 8]].concat() };
+    print("exact", factors.floats(device).cumprod(1));
+    // More steps than one launch takes.
+    print("exact", Random::new(7).between([1, 16_400], 0.99, 1.01).floats(device).cumprod(1));
+}
+
+#[test]
+fn results_are_the_same_with_and_without_it() {
+    let results = |variables: &[(&str, &str)]| {
+        let printed = printed_in_own_process(variables, || {
+            if std::env::var_os("INSTALL").is_some() {
+                install().expect("first");
+            }
+            print_results(&wgpu());
+        })?;
+        let parse = |line: &str| {
+            let (kind, list) = line.strip_prefix("result ")?.split_once(' ')?;
+            let numbers = list
+                .trim_matches(['[', ']'])
+                .split(", ")
+                .map(|number| number.parse().expect("a number"));
+            Some((if kind == "exact" { 0. } else { 1e-5 }, numbers.collect::<Vec<f64>>()))
+        };
+        Some(Vec::from_iter(printed.lines().filter_map(parse)))
+    };
+    let Some(without) = results(&[]) else { return };
+    let with = results(&[("INSTALL", "1")]).expect("the parent");
+    assert!(with.len() == without.len() && with.len() >= 38);
+    let has = |special: f64| {
+        without.iter().any(|(_, result)| result.len() == 210 && result.contains(&special))
+    };
+    assert!(has(INF) && has(0.), "no product leaves the range");
+    for (number, ((tolerance, got), (_, expected))) in with.iter().zip(&without).enumerate() {
+        assert_close(got, expected, *tolerance, &number);
+    }
+}
+
+#[test]
+fn a_negative_id_trains_no_row() {
+    installed(|device, messages| {
+        let embed =
+            |table: Tensor<2>| burn::tensor::module::embedding(table, ints([[0, -1]], device));
+        assert_values(
+            gradient_of_sum(Tensor::ones([3, 2], device), embed),
+            &[1., 1., 0., 0., 0., 0.],
+        );
+        messages.assert_taken_over(&[("select_assign", 1)]);
+    });
+}
+
 #[test]
 fn it_is_refused_after_the_first_operation() {
     in_own_process(&[], || {

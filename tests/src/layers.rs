@@ -16,7 +16,10 @@ const LAYERS: [(&str, &[&str]); 9] = [
         "gpu/scan/routines",
         &["gpu::scan::components", "gpu::limits", "gpu::opaque", "gpu::view", "algebra"],
     ),
-    ("gpu/scan/components", &["gpu::limits", "gpu::math", "gpu::opaque", "gpu::view", "algebra"]),
+    (
+        "gpu/scan/components",
+        &["gpu::float_bits", "gpu::limits", "gpu::math", "gpu::opaque", "gpu::view", "algebra"],
+    ),
     ("gpu", &["call", "algebra"]),
     ("call", &["algebra"]),
     ("algebra", &[]),

@@ -5,20 +5,24 @@
 mod support;
 
 mod associative;
+mod bad_offsets;
 mod capture;
 mod carried_states;
+mod empty_tensors;
 mod family;
 mod field_cases;
 mod gpu_scale;
 mod gradient_precision;
 mod gradients;
 mod index_order;
+mod index_rule;
 mod indexing;
 #[cfg(feature = "fusion")]
 mod install;
 mod layers;
 mod peers;
 mod process;
+mod products;
 mod promises;
 mod properties;
 mod reductions;

@@ -37,6 +37,7 @@ fn burn_indexing() {
     assert_values(gather(x(), 1, each()), &values(x().gather(1, each())));
     assert_values(scatter_add(x(), 1, each(), x()), &values(x().scatter(1, each(), x(), add)));
     assert_values::<3, _>(take(x(), 1, each()), &values(x().take::<2, 3>(1, each())));
+    assert_values::<1, _>(select(x(), 1, 2), &values(x().select_dim::<1>(1, 2)));
     let (rows, max) = (ints::<1>([1, 0], &flex()), burn::tensor::IndexingUpdateOp::Max);
     assert_values(
         index_reduce(x(), 0, rows.clone(), x(), Reduce::Max),
@@ -65,8 +66,9 @@ fn pytorch() {
 fn numpy() {
     assert_values::<1, _>(cumsum(x(), Scan::all()).flatten(0, -1), &[1., 3., 6., 10., 15., 21.]);
     assert_values(cummax(-x(), 1), &[-1., -1., -1., -4., -4., -4.]);
-    assert_values::<2, _>(take(x(), 1, list()), &[3., 1., 3., 6., 4., 6.]);
-    assert_values(gather(x(), 1, each()), &[3., 1., 3., 5., 5., 4.]);
+    let along = Indexing::along(1).wrap_negative(true);
+    assert_values::<2, _>(take(x(), along, list() - 3), &[3., 1., 3., 6., 4., 6.]);
+    assert_values(gather(x(), along, each()), &[3., 1., 3., 5., 5., 4.]);
 }
 
 #[test]
@@ -79,6 +81,13 @@ fn jax() {
         index_add(Tensor::zeros([3, 2], &flex()), 0, list(), x().transpose()),
         &[2., 5., 0., 0., 4., 10.],
     );
+    let padded = index_add(
+        Tensor::zeros([3, 2], &flex()),
+        Indexing::along(0).ignore(-1),
+        list() - 1,
+        x().transpose(),
+    );
+    assert_values(padded, &[0., 0., 4., 10., 0., 0.]);
     let lowest = Tensor::full([3, 2], -INF, &flex());
     assert_values(
         index_reduce(lowest, 0, list(), x().transpose(), Reduce::Max),
@@ -108,7 +117,10 @@ fn onnx() {
         cumsum(x(), Scan::along(-1).exclusive(true).reverse(true)),
         &[5., 3., 0., 11., 6., 0.],
     );
-    assert_values(index_select(x(), 1, ints([-1, -3], &flex())), &[3., 1., 6., 4.]);
+    assert_values(
+        index_select(x(), Indexing::along(1).wrap_negative(true), ints([-1, -3], &flex())),
+        &[3., 1., 6., 4.],
+    );
 }
 
 #[test]

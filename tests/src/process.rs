@@ -75,6 +75,37 @@ on! { [flex, ndarray];
             assert_values(cumsum(pair, 1), &[1., 2.]);
         });
     }
+
+    fn a_temporary_that_cannot_be_had_is_a_panic(device) {
+        in_own_process(&[("MALLOC_ARENA_MAX", "1"), ("RAYON_NUM_THREADS", "1"), ("RUST_BACKTRACE", "0")], || {
+            rayon::join(|| (), || ());
+            let count = 1 << 22;
+            let refused = |bytes: usize, call: &dyn Fn()| with_room_for(6 << 20, || {
+                assert_refused(&[&format!("takes {bytes} bytes")], call)
+            });
+            let (x, offsets) = (Tensor::<2>::ones([1, 1], device).expand([1 << 12, 1 << 11]), ints::<1>([0, 9], device));
+            let restarts = Tensor::<2>::ones([1 << 12, 1], device).greater_elem(0);
+            refused(1 << 23, &|| drop(cumsum(x.clone(), Scan::along(1).offsets(offsets.clone()).restarts(restarts.clone()))));
+            for dtype in devices::supported(device, &[DType::F16]) {
+                let [one, b] = [1, count].map(|len| Tensor::<1>::ones([len], (device, dtype)));
+                let packed = || Scan::along(0).offsets(offsets.clone());
+                refused(4 * count, &|| drop(linear_recurrence_with_state(one.clone(), b.clone(), Some(one.clone()), packed())));
+                let gates = Tensor::ones([count], (device, DType::BF16));
+                refused(4 * count, &|| drop(linear_recurrence(gates.clone(), b.clone(), None, 0)));
+            }
+        });
+    }
+
+    fn a_call_runs_on_one_thread_if_the_pool_cannot_start(device) {
+        in_own_process(&[("RAYON_NUM_THREADS", "64")], || {
+            let ones = floats::<1>(&vec![1_f32; 1 << 20][..], device);
+            with_room_for(100 << 20, || {
+                for _ in 0..2 {
+                    assert_eq!(cumsum(ones.clone(), 0).into_data().iter::<f32>().last(), Some(1_048_576.));
+                }
+            });
+        });
+    }
 }
 
 /// Whether a large output adds a mapping that is advised to use huge pages.

@@ -202,13 +202,21 @@ impl<'a, const D: usize> Setting<'a, D> {
         let listed = Host { shape: [list.values.len()], values: list.values.clone() }
             .on(self.device, DType::I32);
         let (table, by_element) = (Host::of(x.clone()), each.on(self.device, DType::I32));
-        assert_values(index_select(x.clone(), dim, listed), &read_at(&table, dim, &list).values);
         assert_values(
-            gather(x.clone(), dim, by_element.clone()),
+            index_select(x.clone(), wrapping(dim), listed),
+            &read_at(&table, dim, &list).values,
+        );
+        assert_values(
+            gather(x.clone(), wrapping(dim), by_element.clone()),
             &read_at(&table, dim, &each).values,
         );
         let expected = add_at(&table, dim, &each, &Host::of(added.clone()));
-        assert_close(&values(scatter_add(x, dim, by_element, added)), &expected.values, 1e-5, &"");
+        assert_close(
+            &values(scatter_add(x, wrapping(dim), by_element, added)),
+            &expected.values,
+            1e-5,
+            &"",
+        );
     }
 
     fn reductions_and_searches_equal_their_loops(mut self) {
@@ -222,7 +230,7 @@ impl<'a, const D: usize> Setting<'a, D> {
         let positions = searchsorted(sorted.clone(), added.clone(), Side::Left);
         assert_values(positions, &reference::count_below(&Host::of(sorted), &host, Side::Left));
         let indices = each.on(self.device, DType::I32);
-        let reduced = scatter_reduce(x, dim, indices, added, way.0.include_self(way.1));
+        let reduced = scatter_reduce(x, wrapping(dim), indices, added, way.0.include_self(way.1));
         assert_close(&values(reduced), &expected.values, 1e-5, &way);
     }
 
@@ -232,9 +240,9 @@ impl<'a, const D: usize> Setting<'a, D> {
         let list = Host { shape: [list.values.len()], values: list.values };
         let linear: [&dyn Fn(Tensor<D>) -> Tensor<D>; 4] = [
             &|x| cumsum(x, options.scan(self.device)),
-            &|x| index_select(x, dim, list.on(self.device, DType::I32)),
-            &|x| gather(x, dim, each.on(self.device, DType::I32)),
-            &|x| scatter_add(x.clone(), dim, each.on(self.device, DType::I32), x),
+            &|x| index_select(x, wrapping(dim), list.on(self.device, DType::I32)),
+            &|x| gather(x, wrapping(dim), each.on(self.device, DType::I32)),
+            &|x| scatter_add(x.clone(), wrapping(dim), each.on(self.device, DType::I32), x),
         ];
         for operator in linear {
             let output = Host::of(operator(x.clone()));
@@ -286,7 +294,7 @@ impl<'a, const D: usize> Setting<'a, D> {
             let initial = others.get(2).map(|initial| initial.floats(&plain));
             let inputs = Vec::from_iter([x.clone(), x.clone()].into_iter().chain(initial));
             let scanned = op.apply(&inputs, scan.clone()).0;
-            scatter_add(x, dim, each.on(&plain, DType::I32), scanned)
+            scatter_add(x, wrapping(dim), each.on(&plain, DType::I32), scanned)
         };
         values(use_up(view.clone()));
         assert_values(view.clone(), &before);

@@ -2,7 +2,7 @@
 
 use burn::tensor::{Float, kind::Basic};
 
-use crate::support::devices::{FLOATS, INTEGERS, is_gpu, supported};
+use crate::support::devices::{FLOATS, INTEGERS, supported};
 use crate::support::reference::{add_in_blocks, read_at, reduce_at, reductions};
 use crate::support::*;
 
@@ -16,8 +16,8 @@ fn reduce<K: Basic>(
     let (index, reduction) =
         (indices.on(&x.device(), DType::I32), reduce.include_self(include_self));
     match indices.shape {
-        [1, _, 1] => index_reduce(x, 1, index.flatten(0, 2), values, reduction),
-        _ => scatter_reduce(x, 1, index, values, reduction),
+        [1, _, 1] => index_reduce(x, wrapping(1), index.flatten(0, 2), values, reduction),
+        _ => scatter_reduce(x, wrapping(1), index, values, reduction),
     }
 }
 
@@ -157,16 +157,40 @@ on_every_backend! {
         }
     }
 
-    fn a_bad_index_changes_nothing(device) {
-        // On a GPU, with and without a sort.
-        for (items, way) in [(3, Reduce::Mean), (3, Reduce::Last), (70, Reduce::Mean), (70, Reduce::Last)] {
-            let indices = Tensor::cat(vec![ints::<1>([1], device), Tensor::full([items - 1], 2, (device, DType::I32))], 0);
-            let added = Tensor::arange(5..5 + items as i64, device).float();
-            let reduced = || index_reduce(floats::<1>([1., 2.], device), 0, indices, added, way.include_self(false));
-            if is_gpu(device) {
-                assert_values(reduced(), &[1., 5.]);
-            } else {
-                assert_refused(&["index_reduce", "index 2", "length 2"], reduced);
+    fn an_integer_mean_does_not_overflow(device) {
+        for dtype in supported(device, &INTEGERS) {
+            let values = 1_i128 << (8 * dtype.size());
+            let [least, greatest] = if dtype.is_int() { [-values / 2, values / 2 - 1] } else { [0, values - 1] };
+            let tensor = |values: &[i128]| match dtype.is_int() {
+                true => TensorData::new(values.iter().map(|&value| value as i64).collect(), [values.len()]),
+                false => TensorData::new(values.iter().map(|&value| value as u64).collect(), [values.len()]),
+            };
+            let upload = |values: &[i128]| Tensor::<1, Int>::from_data(tensor(values).convert_dtype(dtype), (device, dtype));
+            // On a GPU: without a sort, with a sort by rank, and with stored blocks.
+            for items in [6, 300, 9000] {
+                let table = [greatest, least, greatest - 3];
+                let value = |item: i128| [greatest - item % 7, least + item % 5, [least, greatest][item as usize % 2]][item as usize % 3];
+                let (added, rows) = (Vec::from_iter((0..items).map(value)), Vec::from_iter((0..items as i32).map(|item| item % 3)));
+                let mean = |row: usize| (table[row] + added.iter().skip(row).step_by(3).sum::<i128>()).div_euclid(items / 3 + 1);
+                let got = index_reduce(upload(&table), 0, ints(&rows[..], device), upload(&added), Reduce::Mean);
+                assert_eq!(got.into_data(), tensor(&[0, 1, 2].map(mean)).convert_dtype(dtype), "{items} items");
+            }
+        }
+        let mean = scatter_reduce(ints::<2>([[0]], device), 1, ints([[0, 0]], device), ints([[1_700_000_000, 1_700_000_100]], device), Reduce::Mean.include_self(false));
+        assert_values(mean, &[1_700_000_050.]);
+    }
+
+    fn a_float_mean_does_not_overflow(device) {
+        for dtype in supported(device, &[DType::F32, DType::F64, DType::BF16]) {
+            let huge = 2_f64.powi(if dtype == DType::F64 { 1023 } else { 127 });
+            let table = Host { shape: [1, 5, 1], values: vec![huge, 1., INF, huge, -huge] };
+            for (items, include_self) in [(12, true), (12, false), (9000, true)] {
+                let indices = Host { shape: [1, items, 1], values: (0..items).map(|item| (item % 3) as f64).collect() };
+                let added = indices.clone().map(|row| [huge, -huge, 1.][row as usize]);
+                let got = reduce::<Float>(table.on(device, dtype), &indices, added.on(device, dtype), (Reduce::Mean, include_self));
+                let share = (items / 3) as f64 / (items / 3 + usize::from(include_self)) as f64;
+                let expected = [huge, -huge * share, if include_self { INF } else { 1. }, huge, -huge];
+                assert_close(&values(got), &expected, if dtype == DType::BF16 { 4e-3 } else { 1e-6 }, &(dtype, items));
             }
         }
     }

@@ -55,25 +55,6 @@ on_every_backend! {
         assert_refused(&["`values`", "U32", "I32"], || index_add(ints([1], device), 0, ints([0], device), unsigned));
     }
 
-    fn malformed_offsets(device) {
-        for (offsets, cause) in [
-            ([1, 2, 3], "start at 0, not 1"),
-            ([0, 2, 1], "1 follows 2"),
-            ([0, -7, 3], "-7 follows 0"),
-            ([0, 1, 4], "length, 3, not at 4"),
-            ([0, 1, i32::MAX], "length, 3, not at 2147483647"),
-        ] {
-            let scan = || cumsum(matrix(device), Scan::along(1).offsets(ints(offsets, device)));
-            if is_gpu(device) {
-                // Wherever it cuts, each count is 1 or one more than the count before it.
-                let counts = values(scan());
-                assert!(counts.chunks(3).all(|row| row[0] == 1. && (1..3).all(|at| [1., row[at - 1] + 1.].contains(&row[at]))));
-            } else {
-                assert_refused(&["offsets", cause], scan);
-            }
-        }
-    }
-
     fn an_output_that_the_device_cannot_hold(device) {
         let (rows, columns) = (1 << 24, 1 << 20);
         let bytes = format!("{} bytes", 4_usize * rows * columns);
@@ -94,6 +75,13 @@ on_every_backend! {
 
 // On ndarray, Burn's `expand` allocates.
 on! { [flex, wgpu];
+    fn a_mask_of_offsets_and_restarts_too_large_to_hold(device) {
+        let huge = Tensor::<2>::ones([1, 1], device).expand([1 << 24, 1 << 20]);
+        let restarts = Tensor::<2>::ones([1, 1], device).greater_elem(0).expand([1 << 24, 1]);
+        let scan = Scan::along(1).offsets(ints([0, 5], device)).restarts(restarts);
+        assert_refused(&["[16777216, 1048576]", "bytes"], || cumsum(huge, scan));
+    }
+
     fn a_broadcast_input_too_large_to_scan(device) {
         let huge = Tensor::<2>::ones([1, 1], device).expand([1 << 24, 1 << 24]);
         assert_refused(&["1125899906842624 bytes"], || cumsum(huge, 1));

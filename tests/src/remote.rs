@@ -1,18 +1,16 @@
 //! A real server on the loopback address, reached over WebSocket.
 
 use std::net::TcpListener;
-use std::str::FromStr;
 
 use burn::backend::ir::{BackendIr, CustomOpIr, ScalarIr, TensorIr};
-use burn::backend::ops::{BoolTensorOps, FloatTensorOps, IntTensorOps};
 use burn::backend::{Cube, Flex, Remote};
 use burn::remote::RemoteHost;
 use burn::server::{CustomOpRegistry, RemoteServer, WebSocketTransport};
-use burn::tensor::{BoolStore, Shape, read_sync};
+use burn::tensor::Shape;
 use burn_remote::CustomOpClient;
 use tokio::runtime::Runtime;
 
-use crate::support::devices::{FLOATS, INTEGERS, flex, wgpu};
+use crate::support::devices::{flex, wgpu};
 use crate::support::gradient_check::{Function, by_backward};
 use crate::support::sequences::{Model, cuts};
 use crate::support::*;
@@ -105,60 +103,6 @@ fn every_operator_runs_on_a_gpu_server() {
     assert_every_operator(&server.connect("client"), &wgpu());
 }
 
-/// Parses `dtype shape values`, with commas within each and semicolons between tensors.
-fn recorded_tensors(text: &str) -> Vec<TensorData> {
-    let dtypes = [&FLOATS[..], &INTEGERS, &[DType::Bool(BoolStore::Native)]].concat();
-    let tensor = |text: &str| {
-        let [name, shape, values] = Vec::from_iter(text.split(' '))[..] else { panic!("{text}") };
-        let dtype = dtypes.iter().find(|dtype| format!("{dtype:?}") == name).expect("a dtype");
-        TensorData::new(numbers::<f32>(values), numbers::<usize>(shape)).convert_dtype(*dtype)
-    };
-    text.split("; ").map(tensor).collect()
-}
-
-fn numbers<T: FromStr<Err: std::fmt::Debug>>(text: &str) -> Vec<T> {
-    text.split(',').map(|number| number.parse().expect("a number")).collect()
-}
-
-/// Each line is a call that the first release made, with its inputs and that release's results.
-#[test]
-fn the_first_releases_calls_are_served() {
-    let server = Server::on::<Flex>(flex(), register_scan_ops);
-    let x = Tensor::<1>::ones([1], &server.connect("client")).try_into_primitive::<Remote>();
-    let device = burn::backend::TensorMetadata::device(&x.expect("remote"));
-    let client = CustomOpClient::new(&device);
-    for line in include_str!("../fixtures/calls-0.1.0.txt").lines() {
-        let [call, inputs, outputs] = Vec::from_iter(line.split(" | "))[..] else {
-            panic!("{line}")
-        };
-        let (id, words) = call.split_once(' ').expect("an id and words");
-        let upload = |data: TensorData| match data.dtype() {
-            DType::Bool(_) => Remote::bool_from_data(data, &device),
-            dtype if dtype.is_float() => Remote::float_from_data(data, &device),
-            _ => Remote::int_from_data(data, &device),
-        };
-        let inputs =
-            Vec::from_iter(recorded_tensors(inputs).into_iter().map(|data| upload(data).into_ir()));
-        let expected = recorded_tensors(outputs);
-        let declare = |data: &TensorData| {
-            TensorIr::uninit(client.create_empty_handle(), data.shape().clone(), data.dtype())
-        };
-        let outputs = Vec::from_iter(expected.iter().map(declare));
-        let scalars = numbers(words).into_iter().map(ScalarIr::UInt).collect();
-        let results = client.register(CustomOpIr::with_scalars(id, &inputs, &outputs, scalars));
-        for (result, expected) in results.into_iter().zip(expected) {
-            let got = match expected.dtype() {
-                DType::Bool(_) => read_sync(Remote::bool_into_data(result)),
-                dtype if dtype.is_float() => read_sync(Remote::float_into_data(result)),
-                _ => read_sync(Remote::int_into_data(result)),
-            };
-            let [got, expected] =
-                [got.expect(line), expected].map(|data| Vec::from_iter(data.iter()));
-            assert_close(&got, &expected, 0., &line);
-        }
-    }
-}
-
 /// Burn gives a custom operation no way to fail alone, as docs/limits.md says.
 #[test]
 fn a_call_over_a_servers_limit_ends_only_its_own_session() {
@@ -175,10 +119,14 @@ fn send(device: &Device, change: impl Fn(&mut CustomOpIr)) -> Option<Vec<f32>> {
     let x = Tensor::<1>::ones([4], device).try_into_primitive::<Remote>().expect("remote");
     let client = CustomOpClient::new(&burn::backend::TensorMetadata::device(&x));
     let output = TensorIr::uninit(client.create_empty_handle(), Shape::new([4]), DType::F32);
-    // Scan, sum, dim 0, inclusive, forward, no chunks, F32, I32 positions, one output.
-    let scalars = [0, 0, 1, 0, 0, 0, 1, 6, 1].map(ScalarIr::UInt).into();
-    let mut operation =
-        CustomOpIr::with_scalars("burn_scan::call", &[x.into_ir()], &[output], scalars);
+    // Scan, sum, dim 0, inclusive, forward, no chunks, F32, I32 positions, one output, no offsets.
+    let scalars = [0, 0, 1, 0, 0, 0, 1, 6, 1, 0].map(ScalarIr::UInt).into();
+    let mut operation = CustomOpIr::with_scalars(
+        concat!("burn-scan ", env!("CARGO_PKG_VERSION")),
+        &[x.into_ir()],
+        &[output],
+        scalars,
+    );
     change(&mut operation);
     let sums = Tensor::<1>::from_primitive::<Remote>(client.register(operation).remove(0));
     sums.try_into_data().ok().map(|data| data.iter().collect())
@@ -193,15 +141,19 @@ fn send_malformed_calls(server: &Server) {
     let word = |at: usize, value: u64| {
         move |call: &mut CustomOpIr| call.scalars[at] = ScalarIr::UInt(value)
     };
-    let changes: [&dyn Fn(&mut CustomOpIr); 12] = [
+    let changes: [&dyn Fn(&mut CustomOpIr); 15] = [
+        &|call| call.id = "burn-scan 0.0.0".into(),
+        &|call| call.scalars.push(ScalarIr::UInt(0)),
+        // With offsets, but without that tensor.
+        &word(9, 1),
         &|call| call.scalars.truncate(3),
         &|call| call.scalars[2] = ScalarIr::Float(1.),
         &word(0, 99),
         &word(1, u64::MAX),
         // A recurrence, without its gates.
-        &word(1, 3),
-        &word(2, 1 << 40),
-        &word(6, 15),
+        &word(1, 4),
+        &word(2, 64),
+        &word(6, 6),
         &word(8, 3),
         &|call| call.scalars = [2, 7].map(ScalarIr::UInt).into(),
         &|call| call.outputs[0].shape = Shape::new([1 << 20]),

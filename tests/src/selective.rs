@@ -1,6 +1,6 @@
 //! `selective_scan`, against a loop over tokens.
 
-use crate::support::devices::{FLOATS, flex, is_gpu, supported};
+use crate::support::devices::{FLOATS, flex, supported};
 use crate::support::gradient_check::{Function, by_backward};
 use crate::support::sequences::{Model, cuts, on, thirds};
 use crate::support::*;
@@ -125,21 +125,13 @@ on_every_backend! {
         refuse(&["`b`", "[2, 5, 3]"], &[(3, [2, 5, 3])], along());
         refuse(&["`c`", "[2, 4, 6]", "[2, 4, 3]"], &[(4, [2, 4, 6])], along());
         refuse(&["2 channels", "3 groups"], &[(3, [2, 4, 9]), (4, [2, 4, 9])], along());
-        refuse(&["`initial`", "[3, 2, 3]", "[2, 2, 3]"], &[(5, [3, 2, 3])], along());
+        refuse(&["`state`", "[3, 2, 3]", "[2, 2, 3]"], &[(5, [3, 2, 3])], along());
         refuse(&["batch must be 1"], &[], along().offsets(ints([0, 1, 4], device)));
         refuse(&["`restarts`", "[2, 4, 1]"], &[], along().restarts(fitting[0].clone().greater_elem(0)));
         refuse(&["`exclusive`"], &[], along().exclusive(true));
         refuse(&["along dim 1", "dim 2"], &[], Scan::along(-1));
         refuse(&["one dim"], &[], Scan::over([0, 1]));
         refuse(&["F64 mixes with no other"], &[], along().dtype(DType::F64));
-
-        let bad = Options { offsets: Some(vec![0, 290, -4, i32::MAX, 7]), ..Options::along(1) };
-        let inputs = SMALL.inputs([1, 300, 2], &bad, &mut Random::new(88));
-        let scan = || by_backward(&SMALL.function(&bad), &inputs, &device.clone().autodiff(), DType::F32);
-        match is_gpu(device) {
-            true => assert_eq!(scan().len(), 6),
-            false => assert_refused(&["offsets must not decrease"], scan),
-        }
     }
 }
 

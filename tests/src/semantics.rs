@@ -119,7 +119,7 @@ on_every_backend! {
         }
     }
 
-    fn a_negative_index_counts_from_the_end(device) {
+    fn select_counts_a_negative_index_from_the_end(device) {
         let x = floats::<2>(MATRIX, device);
         assert_values::<1, _>(select(x.clone(), -1, -3), &[4., 2., 4.]);
         let gradient = gradient_of_sum::<2, 1>(x, |x| select(x, 0, ints::<1>([-1], device)));
@@ -139,7 +139,9 @@ on_every_backend! {
         let error = check_indices(&bad, 3).expect_err("3 is out of range");
         assert_eq!((error.index, error.len), (3, 3));
         let awaited = |len| burn::tensor::read_sync(check_indices_async(&bad, len));
-        assert_eq!([awaited(3), awaited(4)], [Err(error), Ok(())]);
+        assert_eq!(awaited(3), Err(error));
+        assert_eq!(awaited(4).map_err(|error| error.index), Err(-4));
+        assert_eq!(burn::tensor::read_sync(wrapping(0).check_async(&bad, 4)), Ok(()));
         assert_refused(&["index -4", "length 3"], || select::<1, 1, _>(x.clone(), 0, -4));
         assert_refused(&["18446744073709551615"], || select::<1, 1, _>(x.clone(), 0, u64::MAX));
         if !is_gpu(device) {
@@ -153,7 +155,7 @@ on_every_backend! {
         assert_values(index_select(x.clone().cast(DType::U32), 0, bad.clone()), &[6., greatest, greatest]);
         assert_values(index_select(x.clone().greater_elem(0), 0, bad.clone()).int(), &[1., 0., 0.]);
         assert_values(index_select(Tensor::<1>::zeros([0], device), 0, bad.clone()), &[NAN; 3]);
-        assert_values(index_add(x.clone(), 0, bad, x), &[5., 11., 7.]);
+        assert_values(index_add(x.clone(), 0, bad, x), &[least; 3]);
     }
 }
 

@@ -83,8 +83,8 @@ mod ops;
 pub use backends::register_scan_ops;
 pub use call::{IndexError, Reduce, Reduction};
 pub use ops::index::{
-    SelectIndex, check_indices, check_indices_async, gather, index_add, index_reduce, index_select,
-    scatter_add, scatter_reduce, select, take,
+    Indexing, SelectIndex, check_indices, check_indices_async, gather, index_add, index_reduce,
+    index_select, scatter_add, scatter_reduce, select, take,
 };
 pub use ops::install::{InstallError, install};
 pub use ops::scan::{

@@ -54,6 +54,11 @@ pub fn assert_refused<T>(words: &[&str], work: impl FnOnce() -> T) {
     }
 }
 
+/// The options under which the references' negative indices count from the end.
+pub fn wrapping(dim: usize) -> Indexing {
+    Indexing::along(dim).wrap_negative(true)
+}
+
 pub fn floats<const D: usize>(data: impl Into<TensorData>, device: &Device) -> Tensor<D> {
     Tensor::from_data(data, (device, DType::F32))
 }

@@ -82,16 +82,17 @@ impl<const D: usize> Options<D> {
         }
     }
 
-    fn starts_segment(&self, member: Member<D>) -> bool {
+    pub fn starts_segment(&self, member: Member<D>) -> bool {
         self.restarts_at(member) || self.offsets.iter().flatten().any(|&at| at as usize == member.1)
     }
 
-    /// Whether a cut other than an offset lies just below the member.
+    /// Whether a carried state is forgotten just below the member. No chunk begins a segment.
     pub fn restarts_at(&self, (place, position): Member<D>) -> bool {
         let offsets = self.offsets.iter().flatten().map(|&at| at as usize);
         let start = offsets.filter(|&at| at <= position).max().unwrap_or(0);
-        self.chunk.is_some_and(|size| position % size == 0)
-            || self.segment_chunk.is_some_and(|size| (position - start) % size == 0)
+        let begins_chunk = self.chunk.is_some_and(|size| position % size == 0)
+            || self.segment_chunk.is_some_and(|size| (position - start) % size == 0);
+        (begins_chunk && position > start)
             || self.restarts.as_ref().is_some_and(|mask| mask.at(place) != 0.)
     }
 }

@@ -2,6 +2,9 @@
 
 use burn_core::tensor::DType;
 
+/// A mean has fewer than 2^31 terms. Multiplied by this, no finite floats can make its sum overflow.
+pub(crate) const MEAN_SCALE: f32 = 1. / (1_u64 << 32) as f32;
+
 pub(crate) fn is_integer(dtype: DType) -> bool {
     dtype.is_int() || dtype.is_uint()
 }

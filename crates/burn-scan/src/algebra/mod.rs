@@ -2,6 +2,7 @@
 
 mod backward;
 pub(crate) mod dtype;
+mod gain;
 mod operator;
 mod operators;
 mod segmented;
@@ -12,8 +13,9 @@ pub(crate) mod tree;
 mod value;
 
 pub(crate) use backward::{Backward, Saved};
-pub(crate) use operator::{Element, Operator};
+pub(crate) use gain::Gain;
+pub(crate) use operator::{Draft, Element, Fields, Operator, fields};
 pub(crate) use operators::{OperatorId, WithOperator};
-pub(crate) use segmented::{Segmented, State};
+pub(crate) use segmented::{Segmented, SegmentedDraft, State};
 pub(crate) use signature::{MAX_FIELDS, MAX_INPUTS, MAX_OUTPUTS, Signature};
 pub(crate) use value::{MAX_POSITIONS, POSITION_BIAS, Value};

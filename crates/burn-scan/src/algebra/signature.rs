@@ -2,8 +2,8 @@
 
 pub(crate) const MAX_INPUTS: usize = 4;
 pub(crate) const MAX_OUTPUTS: usize = 3;
-/// An operator's two fields, and one for segments.
-pub(crate) const MAX_FIELDS: usize = 3;
+/// An operator's four fields, and one for segments.
+pub(crate) const MAX_FIELDS: usize = 5;
 
 pub(crate) struct Signature {
     /// Names for messages. The first input has the output's shape.
@@ -13,13 +13,15 @@ pub(crate) struct Signature {
     pub fields: usize,
     /// On the CPU they take the inputs' places, so none may take that of an optional input.
     pub outputs: usize,
+    pub floats: bool,
     pub integers: bool,
     /// The levels of the tree are applied one by one, as the summation order demands. The state
     /// is the output.
     pub fixed_order: bool,
-    /// The state is an affine map. Its products need their guards only where they would be NaN
-    /// without, and a NaN stays in the state.
-    pub affine: bool,
+    /// A total holds a [`Gain`](super::Gain), which is too costly to keep for every step. Leaves are
+    /// totalled from a [draft](super::Operator::draft_total), and scanned as a
+    /// [loop](super::Operator::step) would scan them.
+    pub has_gain: bool,
     /// An element's position follows its inputs, and the last output is a position.
     pub positions: bool,
     /// `finish` is given the state before its element even in an inclusive scan.
@@ -37,9 +39,10 @@ impl Signature {
         required_inputs: 1,
         fields: 1,
         outputs: 1,
+        floats: true,
         integers: false,
         fixed_order: false,
-        affine: false,
+        has_gain: false,
         positions: false,
         needs_state_before: false,
         reads_ahead: None,
@@ -53,6 +56,11 @@ impl Signature {
     /// How many of an element's inputs are in use: the tensors, and then any position.
     pub const fn element_inputs(&self) -> usize {
         self.inputs.len() + self.positions as usize
+    }
+
+    /// Whether the operator takes floats, or else whether it takes integers.
+    pub const fn takes(&self, floats: bool) -> bool {
+        if floats { self.floats } else { self.integers }
     }
 
     pub const fn value_outputs(&self) -> usize {
@@ -69,7 +77,7 @@ impl Signature {
         let all_required = self.required_inputs == inputs;
         assert!(self.element_inputs() <= MAX_INPUTS, "too many inputs");
         assert!(0 < self.required_inputs && self.required_inputs <= inputs, "no such inputs");
-        assert!(0 < self.fields && self.fields < MAX_FIELDS, "a state has one or two fields");
+        assert!(0 < self.fields && self.fields < MAX_FIELDS, "a state has up to four fields");
         assert!(self.outputs > self.positions as usize, "the first output is a value");
         assert!(self.outputs <= MAX_OUTPUTS, "too many outputs");
         assert!(

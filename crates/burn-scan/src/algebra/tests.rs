@@ -16,7 +16,7 @@ fn a_signature_that_cannot_work_is_rejected() {
     let optional = || Signature { inputs: &["x", "y"], ..Signature::PLAIN };
     for (cause, signature) in [
         ("too many inputs", Signature { inputs: &["x"; 5], ..Signature::PLAIN }),
-        ("two fields", Signature { fields: 3, ..Signature::PLAIN }),
+        ("four fields", Signature { fields: 5, ..Signature::PLAIN }),
         ("too many outputs", Signature { outputs: 4, ..Signature::PLAIN }),
         ("is a value", Signature { positions: true, ..Signature::PLAIN }),
         ("place of an optional", Signature { outputs: 2, ..optional() }),

@@ -13,60 +13,73 @@ pub(crate) trait Value: Copy {
         + Not<Output = Self::Mask>;
 
     /// A constant of the same type as `self`.
-    fn constant(self, value: u8) -> Self;
+    fn constant(self, value: f32) -> Self;
     /// Position -1, of the same type as `self`.
     fn no_position(self) -> Self;
 
     fn plus(self, other: Self) -> Self;
     fn minus(self, other: Self) -> Self;
     fn times(self, other: Self) -> Self;
-    /// For floats only.
-    fn divided_by(self, other: Self) -> Self;
-    fn exponential(self) -> Self;
-    fn logarithm(self) -> Self;
-
     fn equals(self, other: Self) -> Self::Mask;
     fn at_least(self, other: Self) -> Self::Mask;
     fn is_nan(self) -> Self::Mask;
     fn is_infinite(self) -> Self::Mask;
     fn choose(mask: Self::Mask, chosen: Self, otherwise: Self) -> Self;
 
-    /// Whether a product must handle zero times infinity. If not, the caller redoes a result that
-    /// is not finite.
-    #[inline(always)]
-    fn guards_products(self) -> bool {
-        true
-    }
+    // The methods from here on are for floats only.
 
-    /// Whether zero times infinity is sure to be NaN. A GPU's compiler may assume that it never is.
+    fn divided_by(self, other: Self) -> Self;
+    fn exponential(self) -> Self;
+    /// `ln(1 + self)`, for a finite `self` that is not negative.
+    fn logarithm_of_one_plus(self) -> Self;
+    /// NaN, of the same type as `self`.
+    fn not_a_number(self) -> Self;
+    fn magnitude(self) -> Self;
+    /// The lesser of two numbers.
+    fn least(self, other: Self) -> Self;
+    fn is_normal(self) -> Self::Mask;
+    /// 1 or -1, by the sign bit.
+    fn sign(self) -> Self;
+    /// `self` with the lower half of its mantissa cleared. A product of two such halves is exact.
+    fn upper_half(self) -> Self;
+
+    /// The greatest power of two in the type of `self`.
+    fn greatest_power_of_two(self) -> Self;
+    /// `2^self` for a whole number, clamped to a little less than the type's range.
+    fn power_of_two(self) -> Self;
+    /// The whole number `k` for which a normal `|self| / 16^k` lies in `[1/8, 2)`. It is finite for any
+    /// `self`. So that `1 / 16^k` is normal, the very greatest floats are left with a quotient up to 32.
+    fn exponent_of_16(self) -> Self;
+    /// `self / 16^k`, where `k` is the [exponent](Self::exponent_of_16) of `other`.
+    fn over_power_of_16(self, other: Self) -> Self;
+
+    /// `self`, which a GPU's compiler cannot move any arithmetic across.
     #[inline(always)]
-    fn has_ieee_products(self) -> bool {
-        false
+    fn pinned(self) -> Self {
+        self
     }
 
     #[inline(always)]
     fn is_zero(self) -> Self::Mask {
-        self.equals(self.constant(0))
+        self.equals(self.constant(0.))
     }
 
     /// 1 or 0, so that a field of the state can hold a mask.
     #[inline(always)]
     fn flag(self, mask: Self::Mask) -> Self {
-        Self::choose(mask, self.constant(1), self.constant(0))
+        Self::choose(mask, self.constant(1.), self.constant(0.))
+    }
+
+    /// Whether one of two floats is zero and the other infinite.
+    #[inline(always)]
+    fn is_zero_times_infinity(self, other: Self) -> Self::Mask {
+        self.times(other).is_nan() & !(self.is_nan() | other.is_nan())
     }
 
     /// A product in which zero times infinity is zero.
-    ///
-    /// A scan multiplies factors that a loop would never bring together. Their overflow must not
-    /// turn the zero that they meet into NaN.
     #[inline(always)]
     fn times_or_zero(self, other: Self) -> Self {
-        let product = self.times(other);
-        if !self.guards_products() {
-            return product;
-        }
-        let undefined = product.is_nan() & !(self.is_nan() | other.is_nan());
-        Self::choose(undefined, self.constant(0), product)
+        Self::choose(self.is_zero_times_infinity(other), self.constant(0.), self.times(other))
     }
 }
 

@@ -7,8 +7,11 @@ use burn_ir::{BackendIr, CustomOpIr, HandleContainer, ScalarIr, TensorId, Tensor
 
 use super::{ScanBackend, Tensors};
 use crate::call::refusal::{Refusal, Result, require};
+use crate::call::{Call, Spec};
 
-pub(super) const OPERATION_ID: &str = "burn_scan::call";
+/// The encoding of a call changes between versions. With the version in its name, a server refuses
+/// the calls of any other version and never misreads them.
+pub(super) const OPERATION_ID: &str = concat!("burn-scan ", env!("CARGO_PKG_VERSION"));
 
 pub(super) fn encode(
     call: &Call,
@@ -18,21 +21,22 @@ pub(super) fn encode(
 ) -> CustomOpIr {
     let describe = |output: &Spec| TensorIr::uninit(new_id(), output.shape.clone(), output.dtype);
     let outputs: Vec<TensorIr> = outputs.iter().map(describe).collect();
-    let scalars = call.encode().into_iter().map(ScalarIr::UInt).collect();
+    let bytes = postcard::to_allocvec(call).expect("a call is plain data");
+    let scalars = bytes.into_iter().map(|byte| ScalarIr::UInt(byte.into())).collect();
     CustomOpIr::with_scalars(OPERATION_ID, inputs, &outputs, scalars)
 }
 
 fn decode(scalars: &[ScalarIr]) -> Result<Call> {
-    let word = |scalar: &ScalarIr| match *scalar {
-        ScalarIr::UInt(word) => Some(word),
+    let byte = |scalar: &ScalarIr| match *scalar {
+        ScalarIr::UInt(value) => u8::try_from(value).ok(),
         _ => None,
     };
-    let words: Option<Vec<u64>> = scalars.iter().map(word).collect();
-    words
-        .and_then(|words| Call::decode(&words))
-        .ok_or_else(|| Refusal(format!("malformed operator arguments {scalars:?}")))
+    let bytes: Option<Vec<u8>> = scalars.iter().map(byte).collect();
+    match bytes.as_deref().map(postcard::take_from_bytes) {
+        Some(Ok((call, []))) => Ok(call),
+        _ => Err(Refusal(format!("malformed operator arguments {scalars:?}"))),
+    }
 }
-use crate::call::{Call, Spec};
 
 /// Believes nothing in `operation` that the tensors themselves do not bear out.
 pub(super) fn execute<B: BackendIr + ScanBackend>(

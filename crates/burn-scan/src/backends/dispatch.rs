@@ -52,6 +52,11 @@ fn admit(call: &Call, inputs: &[DispatchTensor]) -> Result<Vec<Spec>> {
     Ok(outputs)
 }
 
+/// Refuses an output of one of Burn's own operations that is over the limits of `beside`'s device.
+pub(crate) fn admit_output(beside: &DispatchTensor, output: &Spec) -> Result<()> {
+    on_backend!(beside, |B, device| B::admit(&device, &[], std::slice::from_ref(output)))
+}
+
 pub(crate) fn require_one_device<'a>(
     tensors: impl IntoIterator<Item = &'a DispatchTensor>,
 ) -> Result<()> {

@@ -22,7 +22,7 @@ mod router;
 use burn_core::backend::{Backend, BackendTensor, BackendTypes};
 use burn_core::tensor::DType;
 
-pub(crate) use dispatch::{require_one_device, run, run_one};
+pub(crate) use dispatch::{admit_output, require_one_device, run, run_one};
 #[cfg(feature = "remote")]
 pub use router::register_scan_ops;
 

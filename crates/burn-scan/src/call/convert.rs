@@ -4,7 +4,8 @@ use burn_core::backend::ops::{BoolTensorOps, FloatTensorOps, IntTensorOps};
 use burn_core::backend::{Dispatch, DispatchTensor, TensorMetadata};
 use burn_core::tensor::{DType, Device, DeviceSettings, Shape, Tensor};
 
-use super::Spec;
+use super::refusal::Result;
+use super::{Spec, require_room};
 use crate::algebra::dtype::{accumulator, readable_dtypes};
 
 pub(crate) fn settings(tensor: &DispatchTensor) -> DeviceSettings {
@@ -34,31 +35,43 @@ pub(crate) fn reshape(tensor: DispatchTensor, shape: Shape) -> DispatchTensor {
 }
 
 /// Converts a float tensor, unless it has the type already.
-pub(super) fn cast(tensor: DispatchTensor, dtype: DType) -> DispatchTensor {
-    if tensor.dtype() == dtype {
-        return tensor;
+pub(crate) fn cast(tensor: DispatchTensor, dtype: DType) -> Result<DispatchTensor> {
+    let given = Spec::of(&tensor);
+    if given.dtype == dtype {
+        return Ok(tensor);
     }
-    Dispatch::float_cast(tensor, dtype.into())
+    // Burn first copies a tensor that is not dense.
+    require_room(&tensor, &[&Spec { dtype, ..given.clone() }, &given])?;
+    Ok(Dispatch::float_cast(tensor, dtype.into()))
 }
 
 /// Converts those of a scan's float inputs that its kernels could not read beside the others.
-pub(crate) fn make_readable(inputs: Vec<DispatchTensor>, output: DType) -> Vec<DispatchTensor> {
+pub(crate) fn make_readable(
+    inputs: Vec<DispatchTensor>,
+    output: DType,
+) -> Result<Vec<DispatchTensor>> {
     let dtypes = readable_dtypes(&Vec::from_iter(inputs.iter().map(TensorMetadata::dtype)), output);
     inputs.into_iter().zip(dtypes).map(|(input, dtype)| cast(input, dtype)).collect()
 }
 
 /// Sums a gradient over the dims on which its tensor was broadcast, and gives it that tensor's type.
-pub(super) fn sum_to(gradient: DispatchTensor, spec: &Spec) -> DispatchTensor {
+pub(super) fn sum_to(gradient: DispatchTensor, spec: &Spec) -> Result<DispatchTensor> {
     let shape = gradient.shape();
     if shape == spec.shape {
         return cast(gradient, spec.dtype);
     }
     if shape.num_elements() == 0 {
-        return Dispatch::float_zeros(spec.shape.clone(), &gradient.device(), spec.dtype.into());
+        return Ok(Dispatch::float_zeros(
+            spec.shape.clone(),
+            &gradient.device(),
+            spec.dtype.into(),
+        ));
     }
     // Burn's own sums may accumulate a half in its own type, and stall.
     let wide = accumulator(gradient.dtype(), spec.dtype);
+    let gradient = cast(gradient, wide)?;
+    // It may also copy the gradient, to bring the summed dims together.
+    require_room(&gradient, &[&Spec::of(&gradient), &Spec { dtype: wide, ..spec.clone() }])?;
     let dims: Vec<usize> = (0..shape.rank()).filter(|&dim| shape[dim] != spec.shape[dim]).collect();
-    let sum = Dispatch::float_sum_dims(cast(gradient, wide), &dims);
-    cast(sum, spec.dtype)
+    cast(Dispatch::float_sum_dims(gradient, &dims), spec.dtype)
 }

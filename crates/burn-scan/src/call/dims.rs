@@ -1,5 +1,7 @@
 //! Dims as callers give them, and as the kernels take them.
 
+use serde::{Deserialize, Serialize};
+
 use crate::call::refusal::{Result, require};
 
 /// Counts a negative dim from the end.
@@ -13,7 +15,7 @@ pub(crate) fn resolve_dim(dim: isize, rank: usize) -> Result<usize> {
 }
 
 /// A set of dims, one bit each.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Dims(pub u64);
 
 impl Dims {

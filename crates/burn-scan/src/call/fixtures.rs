@@ -6,7 +6,8 @@ use rand::{RngExt, SeedableRng, rngs::StdRng};
 use crate::algebra::OperatorId;
 use crate::algebra::dtype::integer_range;
 use crate::call::{
-    Call, Dims, IndexAction, IndexCall, Reduce, ReduceCall, ScanCall, SelectiveCall, Spec,
+    Call, Dims, IndexAction, IndexCall, IndexRule, Reduce, ReduceCall, Reduction, ScanCall,
+    SelectiveCall, Spec,
 };
 
 pub(crate) struct Fixture {
@@ -67,7 +68,8 @@ impl Fixture {
         let mut input = |place: usize| {
             // Factors near 1 carry a state from one end of the lane to the other.
             let is_factor = place > 0 || operator == OperatorId::Product;
-            let (centre, spread) = if is_factor { (1., 0.002) } else { (0., 2.) };
+            let one = if operator == OperatorId::LogGateRecurrence { 0. } else { 1. };
+            let (centre, spread) = if is_factor { (one, 0.002) } else { (0., 2.) };
             let values =
                 noise(&shape, random.random()).map(|value| centre + spread * (value - 0.5));
             TensorData::new(values.collect(), shape).convert_dtype(dtype)
@@ -119,7 +121,6 @@ impl Fixture {
             (values(&shape, 0, dtype), values(&[shape[0], items, shape[2]], 1, dtype));
         let mut inputs = match action {
             IndexAction::Read => vec![table],
-            IndexAction::Add => vec![table, added],
             IndexAction::AddToZeros { .. } => vec![added],
             IndexAction::ReadWon => {
                 let winners = noise(&shape, 2).map(|value| (value * items as f32) as i32);
@@ -127,7 +128,33 @@ impl Fixture {
             }
         };
         inputs.push(TensorData::new(indices, [items]));
-        Self { call: Call::Index(IndexCall { action, dim: 1 }), inputs }
+        Self { call: Call::Index(IndexCall { action, dim: 1, rule: IndexRule::default() }), inputs }
+    }
+
+    /// A reduction at such indices, with its winners.
+    pub fn reduce(reduction: Reduction, shape: [usize; 3], items: usize, dtype: DType) -> Self {
+        let added = Self::index(IndexAction::AddToZeros { len: shape[1] }, shape, items, dtype);
+        let winners = reduction.reduce.selects();
+        Self {
+            call: Call::Reduce(ReduceCall {
+                reduction,
+                dim: 1,
+                rule: IndexRule::default(),
+                winners,
+            }),
+            inputs: [vec![values(&shape, 0, dtype)], added.inputs].concat(),
+        }
+    }
+
+    pub fn add(shape: [usize; 3], items: usize, dtype: DType) -> Self {
+        Self::reduce(Reduction::ADD, shape, items, dtype)
+    }
+
+    /// A read, its gradient, and a sum at such indices.
+    pub fn indexing(shape: [usize; 3], items: usize, dtype: DType) -> [Self; 3] {
+        let [read, gradient] = [IndexAction::Read, IndexAction::AddToZeros { len: shape[1] }]
+            .map(|action| Self::index(action, shape, items, dtype));
+        [read, gradient, Self::add(shape, items, dtype)]
     }
 
     /// Every reduction of such indices, with its winners, and in turn with and without the table.
@@ -135,10 +162,7 @@ impl Fixture {
         use Reduce::*;
         [Mean, Sum, Max, Min, Last].into_iter().zip([true, false].into_iter().cycle()).map(
             move |(reduce, include_self)| {
-                let reduction = reduce.include_self(include_self);
-                let call =
-                    Call::Reduce(ReduceCall { reduction, dim: 1, winners: reduce.selects() });
-                Self { call, ..Self::index(IndexAction::Add, shape, items, dtype) }
+                Self::reduce(reduce.include_self(include_self), shape, items, dtype)
             },
         )
     }

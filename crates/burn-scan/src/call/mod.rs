@@ -9,20 +9,22 @@ mod dims;
 mod families;
 #[cfg(test)]
 pub(crate) mod fixtures;
-mod index_error;
+mod index_rule;
 pub(crate) mod layout;
+mod memory;
 mod reduction;
 pub(crate) mod refusal;
 mod spec;
-mod wire;
 
 use burn_core::tensor::DType;
 
 pub(crate) use backward::{BackwardContext, Gradients, Saves};
-pub(crate) use convert::{is_tracked, make_readable, position_dtype, reshape, settings};
+pub(crate) use convert::{cast, is_tracked, make_readable, position_dtype, reshape, settings};
 pub(crate) use dims::{Dims, resolve_dim};
 pub(crate) use families::*;
-pub use index_error::IndexError;
+pub use index_rule::IndexError;
+pub(crate) use index_rule::IndexRule;
+pub(crate) use memory::require_room;
 pub use reduction::{Reduce, Reduction};
 pub(crate) use spec::Spec;
 

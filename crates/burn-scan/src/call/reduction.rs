@@ -1,8 +1,10 @@
 //! How the values that name one element are combined.
 
+use serde::{Deserialize, Serialize};
+
 /// What [`index_reduce`](crate::index_reduce) and [`scatter_reduce`](crate::scatter_reduce) make of
 /// the values that name one element. That element of `x` takes part, as the first value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Reduce {
     /// Their sum, in the order of [`index_add`](crate::index_add).
@@ -33,7 +35,7 @@ impl Reduce {
 }
 
 /// A [`Reduce`], and whether `x` [takes part](Reduce::include_self).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Reduction {
     pub(crate) reduce: Reduce,
     pub(crate) include_self: bool,

@@ -44,7 +44,7 @@ fn recur<V: Accumulator>(
     let restarts =
         sequences.restarts.map(|mask| mask.source::<V>(&order, specs[0].sizes(), simd_level));
     let initial =
-        sequences.initial.map(|view| view.source::<V>(&order, specs[1].sizes(), simd_level));
+        sequences.state.map(|view| view.source::<V>(&order, specs[1].sizes(), simd_level));
     let outputs = [Output::new(&specs[0], &order)?, Output::new(&specs[1], &order)?];
     let [h, last] =
         [0, 1].map(|place| Writer::new(&outputs[place], specs[place].dtype, simd_level));

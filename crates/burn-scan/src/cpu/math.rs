@@ -32,15 +32,16 @@ pub(super) fn exp(x: f32) -> f32 {
     if x < -87. { 0. } else { value }
 }
 
-/// `ln x`, for a positive, normal and finite `x`.
+/// `ln(1 + excess)`, for a finite `excess` that is not negative.
 #[inline(always)]
-pub(super) fn ln(x: f32) -> f32 {
+pub(super) fn ln_1p(excess: f32) -> f32 {
+    let x = 1. + excess;
     // x = 2^exponent * m, with m within a factor of sqrt 2 of 1.
     let above_root = x.to_bits().wrapping_sub(std::f32::consts::FRAC_1_SQRT_2.to_bits());
     let exponent = above_root as i32 >> MANTISSA_BITS;
     let m = f32::from_bits(x.to_bits().wrapping_sub((exponent << MANTISSA_BITS) as u32));
-    // ln m = 2 atanh t.
-    let t = (m - 1.) / (m + 1.);
+    // ln m = 2 atanh t. A small excess has lost digits in x.
+    let t = if exponent == 0 { excess } else { m - 1. } / (m + 1.);
     let series = t * polynomial(t * t, [2. / 9., 2. / 7., 2. / 5., 2. / 3., 2.]);
     exponent as f32 * LN_2[0] + (exponent as f32 * LN_2[1] + series)
 }
@@ -83,9 +84,9 @@ mod tests {
     }
 
     #[test]
-    fn ln_is_within_two_roundings() {
-        for x in sweep().filter(|x| x.is_normal() && *x > 0.).chain([1.]) {
-            assert_close(x, ln(x), f64::from(x).ln());
+    fn ln_1p_is_within_two_roundings() {
+        for x in sweep().filter(|x| (1e-37..f32::MAX).contains(x)).chain([0.]) {
+            assert_close(x, ln_1p(x), f64::from(x).ln_1p());
         }
     }
 

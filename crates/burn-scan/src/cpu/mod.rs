@@ -2,6 +2,7 @@
 
 mod convert;
 mod decode;
+mod float_bits;
 mod index;
 mod interleave;
 mod math;
@@ -49,7 +50,7 @@ pub(crate) fn run<T: HostTensor>(
     let views: Vec<View> =
         views.map(|(place, input)| input.view(call.may_reuse_input() && place == 0)).collect();
     let results = match call {
-        Call::Scan(call) => scan::run(call, &views, outputs, simd_level)?,
+        Call::Scan(call) => scan::run(call, call.split_offsets(&views).0, outputs, simd_level)?,
         Call::Index(call) => vec![index::run(call, &views, &outputs[0], simd_level)?],
         Call::Reduce(call) => index::reduce(call, &views, outputs, simd_level)?,
         Call::Search(call) => vec![search::run(call, &views, &outputs[0], simd_level)?],
@@ -57,6 +58,10 @@ pub(crate) fn run<T: HostTensor>(
         Call::Decode(call) => decode::run(call, &views, outputs, simd_level)?,
         Call::Interleave(call) => interleave::run(call, &views, outputs, simd_level)?,
         Call::Selective(call) => selective::run(call, &views, outputs, simd_level)?,
+        Call::CheckOffsets(call) => {
+            offsets::segments(&views[1], call.len, simd_level)?;
+            vec![Finished::FirstInput]
+        }
     };
     let tensor = |(result, spec): (Finished, &Spec)| match result {
         Finished::FirstInput => inputs.swap_remove(0),

@@ -3,6 +3,7 @@
 use burn_core::tensor::DType;
 use half::{bf16, f16};
 
+use super::float_bits::FloatBits;
 use super::math;
 use crate::algebra::dtype::integer_range;
 use crate::algebra::{POSITION_BIAS, Value};
@@ -111,17 +112,28 @@ fn of_position<T: Number>(position: i32) -> T {
     }
 }
 
+/// Evaluates `$body` on a value as the float that it is. Integers never get here.
+macro_rules! on_float {
+    ($value:expr, |$x:ident| $body:expr) => {
+        if Self::DTYPE == DType::F32 {
+            let $x: f32 = $value.cast();
+            $body.cast::<Self>()
+        } else {
+            let $x: f64 = $value.cast();
+            $body.cast::<Self>()
+        }
+    };
+}
+
 macro_rules! values {
     ($($type:ty: $plus:expr, $minus:expr, $times:expr;)+) => {$(
         impl Value for $type {
             type Mask = bool;
 
             #[inline(always)]
-            fn constant(self, value: u8) -> Self { value as Self }
+            fn constant(self, value: f32) -> Self { value as Self }
             #[inline(always)]
             fn no_position(self) -> Self { of_position(-1) }
-            #[inline(always)]
-            fn has_ieee_products(self) -> bool { true }
             #[inline(always)]
             fn plus(self, other: Self) -> Self { $plus(self, other) }
             #[inline(always)]
@@ -138,10 +150,10 @@ macro_rules! values {
                 }
             }
             #[inline(always)]
-            fn logarithm(self) -> Self {
+            fn logarithm_of_one_plus(self) -> Self {
                 match Self::DTYPE {
-                    DType::F32 => math::ln(self.cast()).cast(),
-                    _ => self.cast::<f64>().ln().cast(),
+                    DType::F32 => math::ln_1p(self.cast()).cast(),
+                    _ => self.cast::<f64>().ln_1p().cast(),
                 }
             }
             #[inline(always)]
@@ -155,6 +167,31 @@ macro_rules! values {
             #[inline(always)]
             fn choose(mask: bool, chosen: Self, otherwise: Self) -> Self {
                 if mask { chosen } else { otherwise }
+            }
+            #[inline(always)]
+            fn least(self, other: Self) -> Self { if other < self { other } else { self } }
+            #[inline(always)]
+            fn not_a_number(self) -> Self { f32::NAN.cast() }
+            #[inline(always)]
+            fn magnitude(self) -> Self { on_float!(self, |x| x.abs()) }
+            #[inline(always)]
+            fn is_normal(self) -> bool {
+                let size = self.magnitude();
+                (size >= on_float!(self, |x| x.least_normal())) & (size < f32::INFINITY.cast())
+            }
+            #[inline(always)]
+            fn sign(self) -> Self { on_float!(self, |x| x.constant(1.).copysign(x)) }
+            #[inline(always)]
+            fn upper_half(self) -> Self { on_float!(self, |x| FloatBits::upper_half(x)) }
+            #[inline(always)]
+            fn greatest_power_of_two(self) -> Self { on_float!(self, |x| FloatBits::greatest_power_of_two(x)) }
+            #[inline(always)]
+            fn power_of_two(self) -> Self { on_float!(self, |x| FloatBits::power_of_two(x)) }
+            #[inline(always)]
+            fn exponent_of_16(self) -> Self { on_float!(self, |x| FloatBits::exponent_of_16(x)) }
+            #[inline(always)]
+            fn over_power_of_16(self, other: Self) -> Self {
+                self.times(on_float!(other, |x| x.inverse_power_of_16()))
             }
         }
     )+};

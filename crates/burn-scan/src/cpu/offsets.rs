@@ -18,11 +18,13 @@ pub(super) fn mark(
 ) -> Result<Finished> {
     let segments = segments(offsets, call.len, simd_level)?;
     let output = Output::zeroed(mask, &DimOrder::new(&[call.len], &[1], Dims::only(0)))?;
-    for segment in segments {
-        for start in segment.step_by(call.chunk.unwrap_or(usize::MAX)) {
-            // SAFETY: `part` checks the position, and no other thread is at work.
-            unsafe { output.part::<u8>(start, 1).write(1) };
-        }
+    // SAFETY: it is initialised, and no other thread is at work.
+    let marks = unsafe { output.slice::<u8>(0, call.len) };
+    let chunk = call.chunk_size();
+    for Range { start, end } in segments.into_iter().filter(|segment| !segment.is_empty()) {
+        let first = if call.chunks_follow_segments { start } else { start.next_multiple_of(chunk) };
+        (first..end).step_by(chunk).for_each(|step| marks[step] = 1);
+        marks[start] = call.marks_segments.into();
     }
     // SAFETY: it began as zeros.
     Ok(unsafe { output.finish() })

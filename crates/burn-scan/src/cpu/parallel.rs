@@ -1,10 +1,11 @@
 //! Sharing work among rayon's threads.
 
 use std::any::Any;
+use std::error::Error;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, PoisonError, RwLock};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError, RwLock};
 
 /// With less than this to do, a thread would take longer to wake than to work.
 const ELEMENTS_PER_THREAD: usize = 1 << 17;
@@ -12,6 +13,8 @@ const ELEMENTS_PER_THREAD: usize = 1 << 17;
 const ELEMENTS_PER_TASK: usize = 1 << 16;
 /// Threads take this much at a time of a large job, so that two seldom fault on one huge page.
 const ELEMENTS_PER_LARGE_TASK: usize = 1 << 20;
+/// The bytes that must be free before a thread is started: its stack, and plenty to spare.
+const ROOM_FOR_A_THREAD: usize = 64 << 20;
 
 #[cfg(test)]
 thread_local! {
@@ -31,9 +34,33 @@ pub(super) fn threads_for(elements: usize) -> usize {
         0 | 1 => 1,
         // Even with a pool of workers, a page has no `Instant` and may not wait for a lock.
         _ if cfg!(target_family = "wasm") => 1,
-        most => most.min(rayon::current_num_threads()),
+        most if rayon::current_thread_index().is_some() || *HAS_GLOBAL_POOL => {
+            most.min(rayon::current_num_threads())
+        }
+        _ => 1,
     }
 }
+
+/// Starts rayon's global pool if nothing has yet. Left to itself, rayon would panic if the system
+/// refused one of the threads.
+static HAS_GLOBAL_POOL: LazyLock<bool> = LazyLock::new(|| {
+    let mut started = Vec::new();
+    let spawn = |thread: rayon::ThreadBuilder| {
+        // A thread that starts in the last of the address space can abort the process.
+        std::hint::black_box(&mut Vec::<u8>::new()).try_reserve_exact(ROOM_FOR_A_THREAD)?;
+        started.push(std::thread::Builder::new().spawn(|| thread.run())?);
+        Ok(())
+    };
+    match rayon::ThreadPoolBuilder::new().spawn_handler(spawn).build_global() {
+        Err(error) if error.source().is_some() => {
+            // Rayon has told them to stop. The call needs the memory of their stacks.
+            started.into_iter().for_each(|thread| _ = thread.join());
+            false
+        }
+        // An earlier attempt by other code may have failed, and only a panic tells.
+        _ => catch_unwind(rayon::current_num_threads).is_ok(),
+    }
+});
 
 /// Runs `work` on each task. Each thread has a `scratch` of its own, and tasks start in order.
 pub(super) fn for_each_task<S>(

@@ -81,7 +81,7 @@ fn the_selective_scan_at_every_simd_level_and_thread_count() {
 
 #[test]
 fn every_operator_at_every_simd_level() {
-    for &operator in OperatorId::ALL {
+    for operator in OperatorId::of_floats() {
         for (dtype, mask) in [
             (DType::F32, None),
             (DType::F16, Some(BoolStore::Native)),
@@ -119,10 +119,7 @@ fn run_copied(fixture: &Fixture) -> Vec<TensorData> {
     run(&Fixture { call: fixture.call, inputs }, Level::new(), 1)
 }
 
-const DIRECT: [OperatorId; 5] = {
-    use OperatorId::*;
-    [Sum, Product, Max, Min, Recurrence]
-};
+const DIRECT: [OperatorId; 3] = [OperatorId::Sum, OperatorId::Max, OperatorId::Min];
 
 #[test]
 fn direct_tiles_give_what_copied_ones_do() {
@@ -144,7 +141,7 @@ fn direct_tiles_give_what_copied_ones_do() {
     }
 }
 
-/// A wide tile is first scanned without the guards of products.
+/// A wide tile has vectors of its own.
 #[test]
 fn wide_tiles_treat_special_values_as_copied_ones_do() {
     let specials = [0., 0., 1e30, 1e30, -1e30, 1e-30, 1e-30, 1e-30, f32::INFINITY, f32::NAN];
@@ -179,7 +176,7 @@ fn serial_scans_give_what_copied_tiles_do_on_any_threads() {
     use DType::*;
     let shapes = [[1, 900, 1], [19, 3, 1], [6, 70, 1], [11, 21, 3], [2, 270, 45], [1, 19, 1070]];
     let random = &mut StdRng::seed_from_u64(0);
-    for operator in DIRECT.into_iter().filter(|operator| operator.signature().integers) {
+    for operator in DIRECT.into_iter().chain([OperatorId::IntegerProduct]) {
         for shape in shapes {
             for dtype in [I8, I16, I32, I64, U8, U16, U32, U64] {
                 let fixture = scan_of_factors(operator, shape, dtype, random);
@@ -205,15 +202,9 @@ fn shared_lanes_of_other_operators() {
 
 #[test]
 fn indexing_at_every_simd_level_and_thread_count() {
-    let actions =
-        |len: usize| [IndexAction::Read, IndexAction::Add, IndexAction::AddToZeros { len }];
     for (shape, items) in [([1, 50, 100], LARGE / 100), ([9, 50, 1], LARGE / 9)] {
-        for action in actions(shape[1]) {
-            assert_one_result(
-                &Fixture::index(action, shape, items, DType::F32),
-                &simd_levels(),
-                &[1, 2, 7],
-            );
+        for fixture in Fixture::indexing(shape, items, DType::F32) {
+            assert_one_result(&fixture, &simd_levels(), &[1, 2, 7]);
         }
     }
     for fixture in Fixture::reductions([2, 50, 37], 200, DType::F32) {
@@ -230,13 +221,11 @@ fn indexing_at_every_simd_level_and_thread_count() {
 /// With more threads than cores, some are stopped in the middle of a task and others defer theirs.
 #[test]
 fn seeded_calls_give_one_result_however_finely_they_are_shared() {
-    let scans = OperatorId::ALL.iter().cycle().take(2 * OperatorId::ALL.len()).zip(0..);
+    let scans = OperatorId::of_floats().chain(OperatorId::of_floats()).zip(0..);
     let scans =
-        scans.map(|(&operator, seed)| Fixture::random_scan(operator, seed, 150_000, DType::F32));
-    let actions = [IndexAction::Read, IndexAction::Add, IndexAction::AddToZeros { len: 40 }];
+        scans.map(|(operator, seed)| Fixture::random_scan(operator, seed, 150_000, DType::F32));
     let indexing = [[1, 40, 5], [2, 40, 4], [11, 40, 1]].into_iter().flat_map(|shape| {
-        [DType::F32, DType::F16]
-            .map(|dtype| actions.map(|action| Fixture::index(action, shape, 700, dtype)))
+        [DType::F32, DType::F16].map(|dtype| Fixture::indexing(shape, 700, dtype))
     });
     let reducing = [[1, 40, 37], [11, 40, 1]].into_iter().flat_map(|shape| {
         let won = Fixture::index(IndexAction::ReadWon, shape, 700, DType::F32);

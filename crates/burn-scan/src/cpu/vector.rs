@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use fearless_simd::{Select, Simd, SimdFloat};
 
 use super::number::{Arithmetic, Number};
-use crate::algebra::{State, Value};
+use crate::algebra::Value;
 
 /// Evaluates `$body`, which must be inlined, with the token of each level that
 /// [`vectorized`](super::vectorized) has.
@@ -30,27 +30,21 @@ pub(super) trait Floats<S: Simd>: SimdFloat<S, Element: Arithmetic> {}
 
 impl<S: Simd, F: SimdFloat<S, Element: Arithmetic>> Floats<S> for F {}
 
-/// Its products have their [guards](Value::guards_products) if `GUARDED`.
 #[derive(Clone, Copy)]
-pub(super) struct Vector<S, F, const GUARDED: bool> {
+pub(super) struct Vector<S, F> {
     pub floats: F,
     simd: PhantomData<S>,
 }
 
-impl<S: Simd, F: Floats<S>, const GUARDED: bool> Vector<S, F, GUARDED> {
+impl<S: Simd, F: Floats<S>> Vector<S, F> {
     #[inline(always)]
     fn of(floats: F) -> Self {
         Self { floats, simd: PhantomData }
     }
 
     #[inline(always)]
-    pub fn of_each([first, second, third]: State<F>) -> State<Self> {
-        [Self::of(first), Self::of(second), Self::of(third)]
-    }
-
-    #[inline(always)]
-    pub fn each([first, second, third]: State<Self>) -> State<F> {
-        [first.floats, second.floats, third.floats]
+    pub fn splat(simd: S, value: F::Element) -> Self {
+        Self::of(F::splat(simd, value))
     }
 
     /// # Safety
@@ -77,24 +71,20 @@ pub(super) unsafe fn store<S: Simd, F: Floats<S>>(floats: F, to: *mut F::Element
     unsafe { to.cast::<F::Array>().write(floats.to_array()) }
 }
 
-impl<S: Simd, F: Floats<S>, const GUARDED: bool> Value for Vector<S, F, GUARDED> {
+macro_rules! by_element {
+    ($($method:ident),+) => {$(
+        fn $method(self) -> Self {
+            self.map(Value::$method)
+        }
+    )+};
+}
+
+impl<S: Simd, F: Floats<S>> Value for Vector<S, F> {
     type Mask = F::Mask;
 
     #[inline(always)]
-    fn constant(self, value: u8) -> Self {
-        Self::of(F::splat(self.floats.token(), F::Element::of_i64(value.into())))
-    }
-    #[inline(always)]
-    fn no_position(self) -> Self {
-        self.map(Value::no_position)
-    }
-    #[inline(always)]
-    fn guards_products(self) -> bool {
-        GUARDED
-    }
-    #[inline(always)]
-    fn has_ieee_products(self) -> bool {
-        true
+    fn constant(self, value: f32) -> Self {
+        Self::of(F::splat(self.floats.token(), F::Element::of_f32(value)))
     }
     #[inline(always)]
     fn plus(self, other: Self) -> Self {
@@ -111,14 +101,6 @@ impl<S: Simd, F: Floats<S>, const GUARDED: bool> Value for Vector<S, F, GUARDED>
     #[inline(always)]
     fn divided_by(self, other: Self) -> Self {
         Self::of(self.floats / other.floats)
-    }
-    #[inline(always)]
-    fn exponential(self) -> Self {
-        self.map(Value::exponential)
-    }
-    #[inline(always)]
-    fn logarithm(self) -> Self {
-        self.map(Value::logarithm)
     }
     #[inline(always)]
     fn equals(self, other: Self) -> F::Mask {
@@ -139,5 +121,19 @@ impl<S: Simd, F: Floats<S>, const GUARDED: bool> Value for Vector<S, F, GUARDED>
     #[inline(always)]
     fn choose(mask: F::Mask, chosen: Self, otherwise: Self) -> Self {
         Self::of(mask.select(chosen.floats, otherwise.floats))
+    }
+
+    // No operator that runs on vectors uses the rest.
+    by_element!(no_position, exponential, logarithm_of_one_plus, not_a_number, magnitude, sign);
+    by_element!(upper_half, greatest_power_of_two, power_of_two, exponent_of_16);
+    fn least(self, other: Self) -> Self {
+        Self::choose(other.at_least(self), self, other)
+    }
+    fn is_normal(self) -> F::Mask {
+        !self.map(|value| value.flag(value.is_normal())).is_zero()
+    }
+    fn over_power_of_16(self, other: Self) -> Self {
+        let divide = |place: usize| self.floats[place].over_power_of_16(other.floats[place]);
+        Self::of(F::from_fn(self.floats.token(), divide))
     }
 }

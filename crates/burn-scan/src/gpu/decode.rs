@@ -8,6 +8,7 @@ use cubecl::std::FastDivmod;
 use super::limits::{Limits, cube_dim};
 use super::offsets::{Segments, bind_segments};
 use super::opaque::is_infinite;
+use super::poison::marker;
 use super::tensor::{self, FlatTensor, buffer, sequence, types};
 use super::view::FlatView;
 use crate::call::{DecodeCall, Sequences, Spec};
@@ -19,7 +20,8 @@ pub(super) fn run(
     limits: Limits,
 ) -> Vec<CubeTensor> {
     let (b, a, order) = (&inputs[0], &inputs[1], call.order(&specs[0], &specs[1]));
-    let Sequences { initial, offsets, restarts } = Sequences::of(&inputs[2..], |input| input.dtype);
+    let Sequences { state: initial, offsets, restarts } =
+        Sequences::of(&inputs[2..], |input| input.dtype);
     let [h, last] = [0, 1].map(|place| tensor::output(b, &specs[place], &order));
     let flat = |input, place: usize| FlatTensor::broadcast(input, &order, specs[place].sizes());
     let (segments, [offset, wide]) = bind_segments(offsets, 1, order.len);
@@ -47,6 +49,7 @@ pub(super) fn run(
             entries,
             units,
             u32::from(call.reverse),
+            marker(last.dtype),
             types([b.dtype, a.dtype, state, mask, offset, wide, h.dtype, last.dtype]),
         );
     }
@@ -77,8 +80,10 @@ fn decode<
     entries: usize,
     units: usize,
     reverse: u32,
+    marker: InputScalar,
     #[define(B, G, S, M, I, W, H, A)] _types: [ElemType; 8],
 ) {
+    let is_bad = segments.has_fault::<W>(0usize, segments.count);
     if ABSOLUTE_POS < units {
         let (lane, column) = by_inner.div_mod(ABSOLUTE_POS);
         let (outer, segment) = by_segments.div_mod(lane);
@@ -90,8 +95,9 @@ fn decode<
             let given = A::cast_from(initial[0usize].element(select(has_entry, entry, 0usize)));
             state = select(has_entry, given, zero);
         }
-        let start = segments.start::<W>(segment);
-        let end = segments.start::<W>(segment + 1);
+        // With bad offsets, each segment poisons one step. There are no more steps than segments.
+        let start = select(is_bad, min(segment, segments.len), segments.start::<W>(segment));
+        let end = select(is_bad, min(segment + 1, segments.len), segments.start::<W>(segment + 1));
         for place in start..end {
             let step = select(reverse == 1, start + end - 1 - place, place);
             let flat = (outer * segments.len + step) * inner + column;
@@ -104,11 +110,11 @@ fn decode<
             let stops = (gate == zero && is_infinite::<A>(before))
                 || (before == zero && is_infinite::<A>(gate));
             let after = select(stops, zero, gate * before) + A::cast_from(b.element(flat));
-            h[flat] = H::cast_from(after);
+            h[flat] = H::cast_from(select(is_bad, marker.get::<A>(), after));
             state = select(is_cut && reverse == 1, zero, after);
         }
         if segment < entries {
-            last[entry] = state;
+            last[entry] = select(is_bad, marker.get::<A>(), state);
         }
     }
 }

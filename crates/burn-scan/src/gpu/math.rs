@@ -1,8 +1,10 @@
-//! `exp` and `ln` for either accumulator. Vulkan has neither in f64.
+//! `exp` and `ln(1 + x)` for either accumulator. Vulkan has neither in f64.
 
 use std::f64::consts::{LN_2, LOG2_E};
 
 use cubecl::prelude::*;
+
+use super::opaque::is_nan;
 
 /// ln 2, split so that an exponent times the first part is exact.
 const LN_2_HIGH: f64 = f64::from_bits(LN_2.to_bits() & !0xfff);
@@ -18,8 +20,24 @@ pub(super) fn exp<A: Float>(x: A) -> A {
     if comptime![element.size() == 8] { A::cast_from(exp_f64(f64::cast_from(x))) } else { x.exp() }
 }
 
+/// `ln(1 + x)`, for a finite `x` that is not negative. A GPU's logarithm has no relative precision near
+/// 1, so a small `x` takes the series of `2 atanh(x / (2 + x))`.
 #[cube]
-pub(super) fn ln<A: Float>(x: A) -> A {
+pub(super) fn ln_1p<A: Float>(x: A) -> A {
+    let element = elem_type_of::<A>();
+    let terms = comptime![if element.size() == 8 { 12usize } else { 5usize }];
+    let ratio = x / (x + A::from_int(2));
+    let mut series = A::from_int(0);
+    #[unroll]
+    for done in 0..terms {
+        let power = comptime![(2 * (terms - done) - 1) as i64];
+        series = series * (ratio * ratio) + A::from_int(2) / A::from_int(power);
+    }
+    select(x < A::new(0.5), series * ratio, ln::<A>(x + A::from_int(1)))
+}
+
+#[cube]
+fn ln<A: Float>(x: A) -> A {
     let element = elem_type_of::<A>();
     if comptime![element.size() == 8] { A::cast_from(ln_f64(f64::cast_from(x))) } else { x.ln() }
 }
@@ -37,7 +55,10 @@ fn exp_f64(x: f64) -> f64 {
         series = 1f64 + series * rest * comptime![1. / (TERMS - term) as f64];
     }
     let power = f64::reinterpret(u64::cast_from(exponent + 1023) * comptime![1u64 << 52]);
-    select(x < inside, 0f64, select(x > LIMIT, x * comptime![f64::MAX], series * power))
+    let value =
+        select(x < inside, 0f64, select(x > LIMIT, x * comptime![f64::MAX], series * power));
+    // `max` may have dropped a NaN.
+    select(is_nan::<f64>(x), x, value)
 }
 
 /// `ln x` for an `x` in the range of f32: its logarithm there, and the series for what is left.

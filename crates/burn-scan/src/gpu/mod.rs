@@ -2,13 +2,18 @@
 //! code, and no unit turns a loop more than a few thousand times: some drivers end longer ones.
 //! They may use `call` and `algebra`.
 
+mod check_offsets;
 mod decode;
+mod float_bits;
 mod index;
 mod interleave;
 mod limits;
+#[cfg(feature = "fusion")]
+pub(crate) mod loop_product;
 mod math;
 mod offsets;
 mod opaque;
+mod poison;
 #[cfg(any(feature = "_record", all(test, feature = "wgpu")))]
 mod record;
 mod scan;
@@ -37,11 +42,19 @@ pub(crate) fn run(
     outputs: &[Spec],
     limits: Limits,
 ) -> Result<Vec<CubeTensor>> {
-    let inputs: Vec<CubeTensor> = inputs.into_iter().map(addressable).collect::<Result<_>>()?;
+    let mut inputs: Vec<CubeTensor> = inputs.into_iter().map(addressable).collect::<Result<_>>()?;
     #[cfg(feature = "_record")]
     record::append(call, &inputs, limits);
     Ok(match call {
-        Call::Scan(call) => scan::run(call, inputs, outputs, limits),
+        Call::Scan(call) => {
+            let offsets = inputs.pop_if(|_| call.has_offsets);
+            let results = scan::run(call, inputs, outputs, limits);
+            if let Some(offsets) = offsets {
+                let len = call.dims.size(outputs[0].sizes());
+                check_offsets::poison_if_bad(&offsets, len, &results, limits);
+            }
+            results
+        }
         Call::Index(call) => vec![index::run(call, inputs, &outputs[0], limits)],
         Call::Reduce(call) => index::reduce(call, &inputs, outputs, limits),
         Call::Search(call) => vec![search::run(call, &inputs, &outputs[0], limits)],
@@ -49,6 +62,7 @@ pub(crate) fn run(
         Call::Decode(call) => decode::run(call, &inputs, outputs, limits),
         Call::Interleave(call) => interleave::run(call, &inputs, outputs, limits),
         Call::Selective(call) => selective::run(call, &inputs, outputs, limits)?,
+        Call::CheckOffsets(call) => vec![check_offsets::run(call, &inputs, limits)],
     })
 }
 

@@ -4,7 +4,7 @@ use burn_core::tensor::DType;
 use burn_cubecl::tensor::CubeTensor;
 use cubecl::prelude::*;
 
-use super::limits::{Limits, cube_dim};
+use super::limits::{Limits, UNITS, cube_dim};
 use super::tensor::{FlatTensor, buffer, scratch, sequence, sizes, types};
 use super::view::FlatView;
 use crate::algebra::dtype::accumulator;
@@ -29,7 +29,9 @@ pub(super) fn mark(
                 buffer(&mask),
                 sizes(offsets)[0],
                 len,
-                call.chunk.map_or(len, |chunk| chunk.min(len)),
+                call.chunk_size(),
+                u32::from(call.marks_segments),
+                u32::from(call.chunks_follow_segments),
                 types([offsets.dtype, accumulator(offsets.dtype, offsets.dtype), spec.dtype]),
             );
         }
@@ -46,6 +48,8 @@ fn mark_offsets<I: Numeric, W: Numeric, M: Numeric>(
     count: usize,
     len: usize,
     chunk: usize,
+    marks_segments: u32,
+    chunks_follow_segments: u32,
     #[define(I, W, M)] _types: [ElemType; 3],
 ) {
     if ABSOLUTE_POS < len {
@@ -61,9 +65,10 @@ fn mark_offsets<I: Numeric, W: Numeric, M: Numeric>(
             }
         }
         let start = W::cast_from(offsets.element(low));
-        let is_inside = start >= W::from_int(0) && start <= position;
-        let begins_chunk = usize::cast_from(position - start) % chunk == 0;
-        mask[ABSOLUTE_POS] = M::cast_from(is_inside && begins_chunk);
+        let into_segment = usize::cast_from(position - start);
+        let counted = select(chunks_follow_segments == 1, into_segment, ABSOLUTE_POS);
+        let is_marked = select(into_segment == 0, marks_segments == 1, counted % chunk == 0);
+        mask[ABSOLUTE_POS] = M::cast_from(is_marked);
     }
 }
 
@@ -90,6 +95,22 @@ pub(super) fn bind_segments<I: Numeric>(
 
 #[cube]
 impl<I: Numeric> Segments<I> {
+    /// Whether any offset from `first` to below `end` is malformed. All units of a cube call this
+    /// together, and get one answer.
+    pub fn has_fault<W: Numeric>(&self, first: usize, end: usize) -> bool {
+        let mut is_bad = false;
+        if self.offsets.len().comptime() > 0 {
+            for at in range_stepped(first + UNIT_POS as usize, min(end, self.count), UNITS) {
+                let offset = W::cast_from(self.offsets[0usize].element(at));
+                let earlier = W::cast_from(self.offsets[0usize].element(max(at, 1usize) - 1));
+                let highest = W::cast_from(select(at == 0, 0usize, self.len));
+                is_bad = is_bad || offset < max(earlier, W::from_int(0)) || offset > highest;
+            }
+            is_bad = any_in_cube(is_bad);
+        }
+        is_bad
+    }
+
     /// The lowest step of a segment, or for `count` the end of the last. A malformed list gives some
     /// bound of the lane.
     pub fn start<W: Numeric>(&self, segment: usize) -> usize {
@@ -101,4 +122,19 @@ impl<I: Numeric> Segments<I> {
         }
         start
     }
+}
+
+/// Whether `condition` holds for any unit of the cube, all of which call this together.
+#[cube]
+pub(super) fn any_in_cube(condition: bool) -> bool {
+    let found = Shared::<[Atomic<u32>]>::new_slice(1usize);
+    if UNIT_POS == 0 {
+        found[0usize].store(0u32);
+    }
+    sync_cube();
+    if condition {
+        found[0usize].store(1u32);
+    }
+    sync_cube();
+    found[0usize].load() == 1
 }

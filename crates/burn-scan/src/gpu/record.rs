@@ -14,7 +14,7 @@ pub(super) const FILE: &str = "BURN_SCAN_RECORDS";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Record {
-    pub words: Vec<u64>,
+    pub call: Call,
     pub inputs: Vec<Input>,
     pub limits: Limits,
 }
@@ -38,7 +38,7 @@ impl Record {
             offset: tensor.handle.offset_start.unwrap_or(0) / tensor.dtype.size() as u64,
             is_owned: tensor.can_mut(),
         };
-        Self { words: call.encode(), inputs: inputs.iter().map(input).collect(), limits }
+        Self { call: *call, inputs: inputs.iter().map(input).collect(), limits }
     }
 }
 

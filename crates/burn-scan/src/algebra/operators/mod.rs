@@ -6,6 +6,9 @@ mod product;
 mod recurrence;
 mod sum;
 
+use burn_core::tensor::DType;
+use serde::{Deserialize, Serialize};
+
 use super::{Backward, Operator, Signature};
 
 /// Work that is generic over the operator, to be run for one chosen at run time.
@@ -15,10 +18,10 @@ pub(crate) trait WithOperator {
 }
 
 macro_rules! register {
-    ($($name:ident = $wire_id:literal: $operator:ty,)+) => {
-        /// An operator, as its number on the wire.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-        pub(crate) enum OperatorId { $($name = $wire_id,)+ }
+    ($($name:ident: $operator:ty,)+) => {
+        /// The name of an operator, which a call can hold.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+        pub(crate) enum OperatorId { $($name,)+ }
 
         $(const _: () = {
             <$operator>::SIGNATURE.check();
@@ -28,7 +31,10 @@ macro_rules! register {
         };)+
 
         impl OperatorId {
-            pub const ALL: &[Self] = &[$(Self::$name,)+];
+            #[cfg(test)]
+            pub fn of_floats() -> impl Iterator<Item = Self> + Clone {
+                [$(Self::$name,)+].into_iter().filter(|operator| operator.signature().floats)
+            }
 
             pub const fn signature(self) -> &'static Signature {
                 match self { $(Self::$name => &<$operator>::SIGNATURE,)+ }
@@ -45,21 +51,27 @@ macro_rules! register {
     };
 }
 
-// Clients of earlier releases send these numbers: never change one, nor remove its operator.
 register! {
-    Sum = 0: sum::Sum,
-    Product = 1: product::Product,
-    ProductGradient = 2: product::ProductGradient,
-    Recurrence = 3: recurrence::Recurrence,
-    RecurrenceGradient = 4: recurrence::RecurrenceGradient,
-    LogSumExp = 5: log_sum_exp::LogSumExp,
-    LogSumExpGradientFromOutput = 6: log_sum_exp::LogSumExpGradientFromOutput,
-    Max = 7: extreme::Extreme<true, false>,
-    Min = 8: extreme::Extreme<false, false>,
-    MaxWithPositions = 9: extreme::Extreme<true, true>,
-    MinWithPositions = 10: extreme::Extreme<false, true>,
-    MaxGradient = 11: extreme::ExtremeGradient<true>,
-    MinGradient = 12: extreme::ExtremeGradient<false>,
-    LogSumExpParts = 13: log_sum_exp::LogSumExpParts,
-    LogSumExpGradient = 14: log_sum_exp::LogSumExpGradient,
+    Sum: sum::Sum,
+    IntegerProduct: product::IntegerProduct,
+    Product: product::Product,
+    ProductGradient: product::ProductGradient,
+    Recurrence: recurrence::Recurrence,
+    RecurrenceGradient: recurrence::RecurrenceGradient,
+    LogGateRecurrence: recurrence::LogGateRecurrence,
+    LogSumExp: log_sum_exp::LogSumExp,
+    Max: extreme::Extreme<true, false>,
+    Min: extreme::Extreme<false, false>,
+    MaxWithPositions: extreme::Extreme<true, true>,
+    MinWithPositions: extreme::Extreme<false, true>,
+    MaxGradient: extreme::ExtremeGradient<true>,
+    MinGradient: extreme::ExtremeGradient<false>,
+    LogSumExpParts: log_sum_exp::LogSumExpParts,
+    LogSumExpGradient: log_sum_exp::LogSumExpGradient,
+}
+
+impl OperatorId {
+    pub fn product_of(dtype: DType) -> Self {
+        if dtype.is_float() { Self::Product } else { Self::IntegerProduct }
+    }
 }

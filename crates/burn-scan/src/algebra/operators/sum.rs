@@ -1,6 +1,6 @@
 //! Running sums.
 
-use crate::algebra::{Backward, Element, Operator, OperatorId, Signature, Value};
+use crate::algebra::{Backward, Element, Fields, Operator, OperatorId, Signature, Value, fields};
 
 pub(super) struct Sum;
 
@@ -9,17 +9,17 @@ impl Operator for Sum {
         Signature { integers: true, fixed_order: true, ..Signature::PLAIN };
     const BACKWARD: Option<Backward> = Some(Backward { operator: OperatorId::Sum, reads: &[] });
 
-    fn identity<V: Value>(lowest: V, _highest: V) -> [V; 2] {
-        [lowest.constant(0); 2]
+    fn identity<V: Value>(lowest: V, _highest: V) -> Fields<V> {
+        fields([lowest.constant(0.)])
     }
 
     #[inline(always)]
-    fn lift<V: Value>(element: &Element<V>) -> [V; 2] {
-        [element.inputs[0]; 2]
+    fn lift<V: Value>(element: &Element<V>) -> Fields<V> {
+        fields([element.inputs[0]])
     }
 
     #[inline(always)]
-    fn combine<V: Value>(earlier: [V; 2], later: [V; 2]) -> [V; 2] {
-        [earlier[0].plus(later[0]); 2]
+    fn combine<V: Value>(earlier: Fields<V>, later: Fields<V>) -> Fields<V> {
+        fields([earlier[0].plus(later[0])])
     }
 }

@@ -30,14 +30,6 @@ impl Family for SumAndProduct {
         false
     }
 
-    fn encode(&self) -> Vec<u64> {
-        Vec::new()
-    }
-
-    fn decode(_words: &[u64]) -> Option<Self> {
-        None
-    }
-
     fn saves(&self, inputs: &[Spec], _wanted: &[bool]) -> Saves {
         Saves { inputs: (0..inputs.len()).collect(), outputs: vec![2] }
     }

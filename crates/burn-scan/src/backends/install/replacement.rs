@@ -16,7 +16,7 @@ use cubecl::ir::Type;
 use crate::algebra::OperatorId;
 use crate::backends::ScanBackend;
 use crate::call::refusal::{Refusal, Result, or_panic, require};
-use crate::call::{Call, Dims, IndexAction, IndexCall, ScanCall, Spec};
+use crate::call::{Call, Dims, IndexRule, ReduceCall, Reduction, ScanCall, Spec};
 use crate::gpu::{self, Limits};
 
 /// The tensors are Fusion's relative ones, so one replacement serves every size.
@@ -30,10 +30,17 @@ pub(super) struct Replacement {
 
 impl Replacement {
     pub fn of(operation: &OperationIr, device: &CubeDevice) -> Option<Self> {
+        // Burn's kernels drop a write that lies outside the tensor, and wrap no negative index.
+        let rule = IndexRule { ignores_out_of_range: true, ..IndexRule::default() };
         let add =
             |name: &'static str, dim: usize, inputs: [&TensorIr; 3], output: &TensorIr| Self {
                 name,
-                call: Call::Index(IndexCall { action: IndexAction::Add, dim }),
+                call: Call::Reduce(ReduceCall {
+                    reduction: Reduction::ADD,
+                    dim,
+                    rule,
+                    winners: false,
+                }),
                 inputs: inputs.map(TensorIr::clone).into(),
                 output: output.clone(),
             };
@@ -41,7 +48,9 @@ impl Replacement {
             OperationIr::NumericFloat(_, numeric) | OperationIr::NumericInt(_, numeric) => {
                 let (name, operator, scan) = match numeric {
                     NumericOperationIr::CumSum(scan) => ("cumsum", OperatorId::Sum, scan),
-                    NumericOperationIr::CumProd(scan) => ("cumprod", OperatorId::Product, scan),
+                    NumericOperationIr::CumProd(scan) => {
+                        ("cumprod", OperatorId::product_of(scan.out.dtype), scan)
+                    }
                     NumericOperationIr::CumMax(scan) => ("cummax", OperatorId::Max, scan),
                     NumericOperationIr::CumMin(scan) => ("cummin", OperatorId::Min, scan),
                     _ => return None,
@@ -87,8 +96,13 @@ impl Replacement {
         for input in self.inputs.iter().filter(|input| input.status == TensorStatus::ReadWrite) {
             context.handles.remove_handle(context.tensors[&input.id].id);
         }
-        let result = gpu::run(&self.call, inputs, &outputs, Limits::of(&device.client()));
-        let output = or_panic(self.name, result).swap_remove(0);
+        let limits = Limits::of(&device.client());
+        let output = match self.call {
+            Call::Scan(ScanCall { operator: OperatorId::Product, dims, .. }) => {
+                gpu::loop_product::run(&inputs[0], dims, &outputs[0], limits)
+            }
+            call => or_panic(self.name, gpu::run(&call, inputs, &outputs, limits)).swap_remove(0),
+        };
         context.handles.register_handle(context.tensors[&self.output.id].id, output.into());
         true
     }
@@ -111,7 +125,7 @@ impl Replacement {
         }
         let outputs = self.call.outputs(&specs)?;
         CubeBackend::admit(device, &specs, &outputs)?;
-        if let (Call::Index(call), [_, _, indices]) = (self.call, &specs[..]) {
+        if let (Call::Reduce(call), [_, _, indices]) = (self.call, &specs[..]) {
             let (tuning, items) = (Limits::MINIMUM.tuning, specs[1].shape[call.dim]);
             require!(
                 items <= tuning.few_items

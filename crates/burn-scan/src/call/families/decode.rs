@@ -1,20 +1,20 @@
 //! A linear recurrence with its states, as a plain loop, for decoding a step of each sequence.
 
 use burn_core::tensor::DType;
+use serde::{Deserialize, Serialize};
 
 use super::sequences::{Sequences, require_mixable};
 use super::{Family, broadcasts};
 use crate::algebra::dtype::accumulator;
 use crate::call::layout::DimOrder;
 use crate::call::refusal::{Refusal, Result, require};
-use crate::call::{BackwardContext, Dims, Gradients, Saves, Spec, wire};
+use crate::call::{BackwardContext, Dims, Gradients, Saves, Spec};
 
-const WIRE_DECODE: u64 = 9;
-/// One segment may hold every step, and a GPU's unit then takes them all in turn.
-const MAX_STEPS: usize = 4096;
+/// On a GPU each cube checks all the offsets, and one unit may have to take every step in turn.
+const MAX_SEGMENTS: usize = 4096;
 
 /// Takes `b`, `a` and the [`Sequences`]. Gives every state, and each sequence's last.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct DecodeCall {
     pub dim: usize,
     pub reverse: bool,
@@ -34,8 +34,8 @@ impl DecodeCall {
             a.sizes(),
             b.sizes()
         );
-        let initial = sequences.initial.map(|initial| ("initial", initial.dtype));
-        require_mixable(("b", b.dtype), [("a", a.dtype)].into_iter().chain(initial))?;
+        let state = sequences.state.map(|state| ("state", state.dtype));
+        require_mixable(("b", b.dtype), [("a", a.dtype)].into_iter().chain(state))?;
         require_mixable(("b", b.dtype), [("dtype", self.dtype)])?;
         let mut last = Spec { shape: b.shape.clone(), dtype: accumulator(b.dtype, self.dtype) };
         last.shape[self.dim] = sequences.segments(b.shape[self.dim])?.unwrap_or(1);
@@ -43,9 +43,10 @@ impl DecodeCall {
         Ok(last)
     }
 
-    /// Whether there are steps, and no more of them than states.
+    /// Whether there are steps, no more of them than states, and not too many of either.
     pub fn suits(&self, b: &Spec, last: &Spec) -> bool {
-        !b.sizes().contains(&0) && b.shape[self.dim] <= last.shape[self.dim].min(MAX_STEPS)
+        let (steps, states) = (b.shape[self.dim], last.shape[self.dim]);
+        !b.sizes().contains(&0) && steps <= states && states <= MAX_SEGMENTS
     }
 
     /// Row-major. With a single state in each lane, all the lanes lie side by side.
@@ -67,21 +68,6 @@ impl Family for DecodeCall {
 
     fn may_reuse_input(&self) -> bool {
         false
-    }
-
-    fn encode(&self) -> Vec<u64> {
-        vec![WIRE_DECODE, self.dim as u64, self.reverse.into(), wire::dtype_id(self.dtype)]
-    }
-
-    fn decode(words: &[u64]) -> Option<Self> {
-        let [WIRE_DECODE, dim, reverse, dtype] = *words else {
-            return None;
-        };
-        Some(Self {
-            dim: wire::size(dim)?,
-            reverse: wire::flag(reverse)?,
-            dtype: wire::dtype(dtype)?,
-        })
     }
 
     fn saves(&self, _inputs: &[Spec], _wanted: &[bool]) -> Saves {

@@ -1,15 +1,16 @@
 //! Interleaving tensors along a dim, and taking them apart again. Each is the other's gradient,
 //! where slices would have a whole tensor for the gradient of every part.
 
+use serde::{Deserialize, Serialize};
+
 use super::{Call, Family, wrong_count};
 use crate::call::refusal::{Result, require};
-use crate::call::{BackwardContext, Dims, Gradients, Saves, Spec, wire};
+use crate::call::{BackwardContext, Dims, Gradients, Saves, Spec};
 
-const WIRE_INTERLEAVE: u64 = 11;
 const MAX_WAYS: usize = 64;
 
 /// Takes the parts in index order and gives the whole, or if it `splits`, the reverse.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct InterleaveCall {
     pub dim: usize,
     /// So many steps at each end of the whole are a part of their own, if there are any.
@@ -76,23 +77,6 @@ impl Family for InterleaveCall {
 
     fn may_reuse_input(&self) -> bool {
         false
-    }
-
-    fn encode(&self) -> Vec<u64> {
-        let sizes = [self.dim, self.ends[0], self.ends[1], self.ways].map(|size| size as u64);
-        [&[WIRE_INTERLEAVE], &sizes[..], &[self.splits.into()]].concat()
-    }
-
-    fn decode(words: &[u64]) -> Option<Self> {
-        let [WIRE_INTERLEAVE, dim, before, after, ways, splits] = *words else {
-            return None;
-        };
-        Some(Self {
-            dim: wire::size(dim)?,
-            ends: [wire::size(before)?, wire::size(after)?],
-            ways: wire::size(ways)?,
-            splits: wire::flag(splits)?,
-        })
     }
 
     fn saves(&self, _inputs: &[Spec], _wanted: &[bool]) -> Saves {

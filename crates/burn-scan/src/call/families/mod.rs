@@ -1,5 +1,6 @@
 //! The families of calls, a file for each.
 
+mod check_offsets;
 mod decode;
 mod index;
 mod interleave;
@@ -13,6 +14,9 @@ mod sequences;
 use std::fmt::Debug;
 use std::ops::Deref;
 
+use serde::{Deserialize, Serialize};
+
+pub(crate) use check_offsets::CheckOffsetsCall;
 pub(crate) use decode::DecodeCall;
 pub(crate) use index::{IndexAction, IndexCall};
 pub(crate) use interleave::{InterleaveCall, Part};
@@ -36,14 +40,6 @@ pub(crate) trait Family: Debug + Send + Sync {
     /// Whether the first output may take the first input's memory.
     fn may_reuse_input(&self) -> bool;
 
-    /// A wire id that no other family uses, and then the options. Released words never change.
-    fn encode(&self) -> Vec<u64>;
-
-    /// `None` for another family's words, or malformed ones.
-    fn decode(words: &[u64]) -> Option<Self>
-    where
-        Self: Sized;
-
     /// What [`Self::backward`] will read, given which inputs need a gradient.
     fn saves(&self, inputs: &[Spec], wanted: &[bool]) -> Saves;
 
@@ -54,14 +50,8 @@ pub(crate) trait Family: Debug + Send + Sync {
 macro_rules! register {
     ($($name:ident($family:ty),)+) => {
         /// One operation.
-        #[derive(Clone, Copy, Debug, PartialEq)]
+        #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
         pub(crate) enum Call { $($name($family),)+ }
-
-        impl Call {
-            pub fn decode(words: &[u64]) -> Option<Self> {
-                None$(.or_else(|| <$family>::decode(words).map(Self::$name)))+
-            }
-        }
 
         impl Deref for Call {
             type Target = dyn Family;
@@ -82,6 +72,7 @@ register! {
     Decode(DecodeCall),
     Selective(SelectiveCall),
     Interleave(InterleaveCall),
+    CheckOffsets(CheckOffsetsCall),
 }
 
 fn wrong_count(inputs: &[Spec]) -> Refusal {

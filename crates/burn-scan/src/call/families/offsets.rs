@@ -1,27 +1,36 @@
 //! Segment offsets, turned into a mask.
 
 use burn_core::tensor::{DType, Shape};
+use serde::{Deserialize, Serialize};
 
 use super::{Family, wrong_count};
 use crate::algebra::dtype::is_integer;
 use crate::call::refusal::{Refusal, Result, require};
-use crate::call::{BackwardContext, Gradients, Saves, Spec, wire};
+use crate::call::{BackwardContext, Gradients, Saves, Spec};
 
-const WIRE_MARK_OFFSETS: u64 = 1;
-const WIRE_MARK_CHUNKS: u64 = 8;
-
-/// Takes the offsets, and gives a mask of `len` elements that is true where a segment begins.
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// Takes the offsets, and gives a mask of `len` elements that is true where a scan starts afresh.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct OffsetsCall {
     pub len: usize,
     pub dtype: DType,
-    /// Also marks every so many elements within each segment.
+    /// Whether the lowest index of each segment is marked. If not, no chunk marks it either.
+    pub marks_segments: bool,
+    /// Marks every so many elements.
     pub chunk: Option<usize>,
+    /// Chunks are counted from the lowest index of each segment, and not from that of the lane.
+    pub chunks_follow_segments: bool,
+}
+
+impl OffsetsCall {
+    /// The size of a chunk, which is the whole lane's if there are none.
+    pub fn chunk_size(&self) -> usize {
+        self.chunk.map_or(self.len, |chunk| chunk.min(self.len)).max(1)
+    }
 }
 
 impl Family for OffsetsCall {
     fn describe_outputs(&self, inputs: &[Spec]) -> Result<Vec<Spec>> {
-        let Self { len, dtype, chunk } = *self;
+        let Self { len, dtype, chunk, .. } = *self;
         let [offsets] = inputs else {
             return Err(wrong_count(inputs));
         };
@@ -33,23 +42,6 @@ impl Family for OffsetsCall {
 
     fn may_reuse_input(&self) -> bool {
         false
-    }
-
-    fn encode(&self) -> Vec<u64> {
-        let (len, dtype) = (self.len as u64, wire::dtype_id(self.dtype));
-        match self.chunk {
-            None => vec![WIRE_MARK_OFFSETS, len, dtype],
-            Some(chunk) => vec![WIRE_MARK_CHUNKS, len, dtype, chunk as u64],
-        }
-    }
-
-    fn decode(words: &[u64]) -> Option<Self> {
-        let (len, dtype, chunk) = match *words {
-            [WIRE_MARK_OFFSETS, len, dtype] => (len, dtype, None),
-            [WIRE_MARK_CHUNKS, len, dtype, chunk] => (len, dtype, Some(wire::size(chunk)?)),
-            _ => return None,
-        };
-        Some(Self { len: wire::size(len)?, dtype: wire::dtype(dtype)?, chunk })
     }
 
     fn saves(&self, _inputs: &[Spec], _wanted: &[bool]) -> Saves {

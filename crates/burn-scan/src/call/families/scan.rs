@@ -2,20 +2,20 @@
 
 use burn_core::backend::DispatchTensor;
 use burn_core::tensor::DType;
+use serde::{Deserialize, Serialize};
 
+use super::offsets::count_segments;
 use super::{Call, Family, broadcasts, wrong_count};
 use crate::algebra::dtype::{accumulator, is_integer, readable_dtypes};
 use crate::algebra::{MAX_POSITIONS, OperatorId, Saved};
 use crate::call::convert::{make_readable, sum_to};
 use crate::call::refusal::{Refusal, Result, require};
-use crate::call::{BackwardContext, Dims, Gradients, Saves, Spec, wire};
+use crate::call::{BackwardContext, Dims, Gradients, Saves, Spec};
 
-const WIRE_SCAN: u64 = 0;
-
-/// Takes the operator's inputs, then perhaps a Bool mask of restarts.
+/// Takes the operator's inputs, then perhaps a Bool mask of restarts, then perhaps offsets.
 ///
 /// The first input has the output's shape, and the others broadcast to it.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ScanCall {
     pub operator: OperatorId,
     pub dims: Dims,
@@ -27,6 +27,9 @@ pub(crate) struct ScanCall {
     pub position_dtype: DType,
     /// How many of the operator's outputs to keep, from the first on.
     pub outputs: usize,
+    /// The last input is the offsets that the mask was made from. A GPU could not refuse them then,
+    /// and poisons the outputs if they are bad.
+    pub has_offsets: bool,
 }
 
 impl ScanCall {
@@ -41,6 +44,15 @@ impl ScanCall {
             dtype,
             position_dtype: DType::I32,
             outputs: 1,
+            has_offsets: false,
+        }
+    }
+
+    /// The inputs that the scan itself reads, and the offsets.
+    pub fn split_offsets<'a, T>(&self, inputs: &'a [T]) -> (&'a [T], Option<&'a T>) {
+        match inputs {
+            [scanned @ .., offsets] if self.has_offsets => (scanned, Some(offsets)),
+            scanned => (scanned, None),
         }
     }
 
@@ -60,7 +72,7 @@ impl ScanCall {
 impl Family for ScanCall {
     fn describe_outputs(&self, inputs: &[Spec]) -> Result<Vec<Spec>> {
         let signature = self.operator.signature();
-        let (values, mask) = split_mask(inputs);
+        let (values, mask) = self.split_mask(inputs);
         if !(signature.required_inputs..=signature.inputs.len()).contains(&values.len()) {
             return Err(wrong_count(inputs));
         }
@@ -76,6 +88,9 @@ impl Family for ScanCall {
         }
         self.check_dtypes(values)?;
         self.check_options(first)?;
+        if let (_, Some(offsets)) = self.split_offsets(inputs) {
+            count_segments(offsets, self.dims.size(first.sizes()))?;
+        }
         let dtype_of = |output: usize| match signature.is_position_output(output) {
             true => self.position_dtype,
             false => self.dtype,
@@ -88,39 +103,8 @@ impl Family for ScanCall {
         true
     }
 
-    fn encode(&self) -> Vec<u64> {
-        vec![
-            WIRE_SCAN,
-            self.operator as u64,
-            self.dims.0,
-            self.exclusive.into(),
-            self.reverse.into(),
-            self.chunk.unwrap_or(0) as u64,
-            wire::dtype_id(self.dtype),
-            wire::dtype_id(self.position_dtype),
-            self.outputs as u64,
-        ]
-    }
-
-    fn decode(words: &[u64]) -> Option<Self> {
-        let [WIRE_SCAN, id, dims, exclusive, reverse, chunk, dtype, positions, outputs] = *words
-        else {
-            return None;
-        };
-        Some(Self {
-            operator: *OperatorId::ALL.iter().find(|&&operator| operator as u64 == id)?,
-            dims: Dims(dims),
-            exclusive: wire::flag(exclusive)?,
-            reverse: wire::flag(reverse)?,
-            chunk: Some(wire::size(chunk)?).filter(|&chunk| chunk > 0),
-            dtype: wire::dtype(dtype)?,
-            position_dtype: wire::dtype(positions)?,
-            outputs: wire::size(outputs)?,
-        })
-    }
-
     fn saves(&self, inputs: &[Spec], wanted: &[bool]) -> Saves {
-        let values = split_mask(inputs).0.len();
+        let values = self.split_mask(inputs).0.len();
         let mut saves = Saves { inputs: (values..inputs.len()).collect(), outputs: Vec::new() };
         for saved in self.operator.backward().iter().flat_map(|rule| rule.reads) {
             match *saved {
@@ -138,7 +122,7 @@ impl Family for ScanCall {
             return Err(Refusal("there is no second derivative".into()));
         };
         let mut inputs = vec![context.take_upstream(0)?];
-        let specs = split_mask(&context.specs).0;
+        let specs = self.split_mask(&context.specs).0;
         for saved in rule.reads {
             match *saved {
                 Saved::Input(input) if input >= specs.len() => {}
@@ -164,14 +148,22 @@ impl Family for ScanCall {
         let back =
             Self { operator: rule.operator, reverse: !self.reverse, dtype, outputs, ..*self };
         let gradients = back.run_in_segments(inputs, &context)?.into_iter().zip(specs);
-        Ok(gradients
+        gradients
             .zip(&context.wanted)
-            .map(|((gradient, spec), wanted)| wanted.then(|| sum_to(gradient, spec)))
-            .collect())
+            .map(|((gradient, spec), wanted)| wanted.then(|| sum_to(gradient, spec)).transpose())
+            .collect()
     }
 }
 
 impl ScanCall {
+    /// The operator's inputs, and the mask.
+    fn split_mask<'a>(&self, inputs: &'a [Spec]) -> (&'a [Spec], Option<&'a Spec>) {
+        match self.split_offsets(inputs).0 {
+            [values @ .., mask] if mask.dtype.is_bool() => (values, Some(mask)),
+            values => (values, None),
+        }
+    }
+
     /// Whether the output is less exact than the accumulator, for a first input of type `input`.
     fn rounds(&self, input: DType) -> bool {
         let exact = self.operator.signature().selects && self.dtype == input;
@@ -184,22 +176,22 @@ impl ScanCall {
         operator: OperatorId,
         context: &BackwardContext,
     ) -> Result<Vec<DispatchTensor>> {
-        let specs = split_mask(&context.specs).0;
+        let specs = self.split_mask(&context.specs).0;
         let inputs = (0..specs.len()).map(|input| context.input(input)).collect::<Result<_>>()?;
         let dtype = accumulator(specs[0].dtype, self.dtype);
         let outputs = operator.signature().value_outputs();
         Self { operator, dtype, outputs, ..*self }.run_in_segments(inputs, context)
     }
 
-    /// Runs this call with the mask of the forward one, if that had one.
+    /// Runs this call with any mask and offsets of the forward one.
     fn run_in_segments(
         self,
         inputs: Vec<DispatchTensor>,
         context: &BackwardContext,
     ) -> Result<Vec<DispatchTensor>> {
-        let mut inputs = make_readable(inputs, self.dtype);
-        if let (values, Some(_)) = split_mask(&context.specs) {
-            inputs.push(context.input(values.len())?);
+        let mut inputs = make_readable(inputs, self.dtype)?;
+        for place in self.split_mask(&context.specs).0.len()..context.specs.len() {
+            inputs.push(context.input(place)?);
         }
         (context.run)(&Call::Scan(self), inputs)
     }
@@ -229,7 +221,8 @@ impl ScanCall {
         );
         require!(self.chunk != Some(0), "chunks must have 1 element or more");
         require!(
-            input.dtype.is_float() || (signature.integers && is_integer(input.dtype)),
+            (signature.floats && input.dtype.is_float())
+                || (signature.integers && is_integer(input.dtype)),
             "dtype {:?} cannot be scanned with this operator",
             input.dtype
         );
@@ -256,12 +249,5 @@ impl ScanCall {
             "a lane of {len} elements is over the limit of {MAX_POSITIONS} for positions"
         );
         Ok(())
-    }
-}
-
-fn split_mask(inputs: &[Spec]) -> (&[Spec], Option<&Spec>) {
-    match inputs {
-        [values @ .., mask] if mask.dtype.is_bool() => (values, Some(mask)),
-        values => (values, None),
     }
 }

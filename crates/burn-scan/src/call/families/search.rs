@@ -1,16 +1,15 @@
 //! Searching sorted lanes.
 
 use burn_core::tensor::DType;
+use serde::{Deserialize, Serialize};
 
 use super::{Family, broadcasts, wrong_count};
 use crate::algebra::dtype::is_integer;
 use crate::call::refusal::{Refusal, Result, require};
-use crate::call::{BackwardContext, Dims, Gradients, Saves, Spec, wire};
-
-const WIRE_SEARCH: u64 = 7;
+use crate::call::{BackwardContext, Dims, Gradients, Saves, Spec};
 
 /// Takes the sorted lanes, along the last dim, and the values to look for.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct SearchCall {
     /// Whether elements that equal a value are counted, beside those below it.
     pub counts_equal: bool,
@@ -52,17 +51,6 @@ impl Family for SearchCall {
 
     fn may_reuse_input(&self) -> bool {
         false
-    }
-
-    fn encode(&self) -> Vec<u64> {
-        vec![WIRE_SEARCH, self.counts_equal.into(), wire::dtype_id(self.dtype)]
-    }
-
-    fn decode(words: &[u64]) -> Option<Self> {
-        let [WIRE_SEARCH, counts_equal, dtype] = *words else {
-            return None;
-        };
-        Some(Self { counts_equal: wire::flag(counts_equal)?, dtype: wire::dtype(dtype)? })
     }
 
     fn saves(&self, _inputs: &[Spec], _wanted: &[bool]) -> Saves {

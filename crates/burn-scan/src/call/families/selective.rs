@@ -2,25 +2,25 @@
 
 use burn_core::backend::DispatchTensor;
 use burn_core::tensor::{DType, Shape};
+use serde::{Deserialize, Serialize};
 
 use super::sequences::{Sequences, require_mixable};
 use super::{Call, Family};
 use crate::algebra::dtype::accumulator;
 use crate::call::convert::sum_to;
 use crate::call::refusal::{Refusal, Result, require};
-use crate::call::{BackwardContext, Gradients, Saves, Spec, wire};
+use crate::call::{BackwardContext, Gradients, Saves, Spec};
 
-const WIRE_SELECTIVE: u64 = 10;
 const NAMES: [&str; 5] = ["u", "delta", "a", "b", "c"];
 
 /// Takes `u`, `delta`, `a`, `b`, `c` and the [`Sequences`]. Gives `y` and the last states.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct SelectiveCall {
     pub reverse: bool,
     /// Of `y`.
     pub dtype: DType,
     /// The call then takes the gradients of both outputs after `c`, and gives that of each float
-    /// input. That of `initial` has the shape and the type of the last states.
+    /// input. That of `state` has the shape and the type of the last states.
     pub gradient: bool,
 }
 
@@ -88,7 +88,7 @@ impl SelectiveCall {
             channels.is_multiple_of(groups),
             "{channels} channels cannot be shared equally between the {groups} groups of `b`"
         );
-        let floats = NAMES.into_iter().zip(values).chain(Some("initial").zip(sequences.initial));
+        let floats = NAMES.into_iter().zip(values).chain(Some("state").zip(sequences.state));
         let dtypes = floats.map(|(name, input)| (name, input.dtype));
         require_mixable(("u", values[0].dtype), dtypes.chain([("dtype", self.dtype)]))?;
 
@@ -119,27 +119,12 @@ impl Family for SelectiveCall {
             require!(given.shape == output.shape, "{given:?} is no gradient of {output:?}");
             require_mixable(("u", inputs[0].dtype), [("upstream", given.dtype)])?;
         }
-        let initial = Sequences::of(&upstream[2..], |input| input.dtype).initial;
-        Ok(values.iter().chain(initial.and(Some(&outputs[1]))).cloned().collect())
+        let state = Sequences::of(&upstream[2..], |input| input.dtype).state;
+        Ok(values.iter().chain(state.and(Some(&outputs[1]))).cloned().collect())
     }
 
     fn may_reuse_input(&self) -> bool {
         false
-    }
-
-    fn encode(&self) -> Vec<u64> {
-        vec![WIRE_SELECTIVE, self.reverse.into(), wire::dtype_id(self.dtype), self.gradient.into()]
-    }
-
-    fn decode(words: &[u64]) -> Option<Self> {
-        let [WIRE_SELECTIVE, reverse, dtype, gradient] = *words else {
-            return None;
-        };
-        Some(Self {
-            reverse: wire::flag(reverse)?,
-            dtype: wire::dtype(dtype)?,
-            gradient: wire::flag(gradient)?,
-        })
     }
 
     /// No state is saved. The kernels compute them again, a few steps at a time.
@@ -156,8 +141,8 @@ impl Family for SelectiveCall {
         let gradients = (context.run)(&Call::Selective(Self { gradient: true, ..*self }), inputs)?;
         let inputs = context.specs.iter().zip(context.wanted);
         let finish = |(gradient, (spec, wanted)): (DispatchTensor, (&Spec, bool))| {
-            wanted.then(|| sum_to(gradient, spec))
+            wanted.then(|| sum_to(gradient, spec)).transpose()
         };
-        Ok(gradients.into_iter().zip(inputs).map(finish).collect())
+        gradients.into_iter().zip(inputs).map(finish).collect()
     }
 }

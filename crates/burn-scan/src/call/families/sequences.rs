@@ -10,7 +10,7 @@ use crate::call::refusal::{Result, require};
 
 /// The inputs that may end such a call, in this order. Their kinds tell them apart.
 pub(crate) struct Sequences<'a, T> {
-    pub initial: Option<&'a T>,
+    pub state: Option<&'a T>,
     pub offsets: Option<&'a T>,
     /// A cut lies just below each marked index, and a state that crosses one becomes zero.
     pub restarts: Option<&'a T>,
@@ -20,7 +20,7 @@ impl<'a, T> Sequences<'a, T> {
     pub fn of(optional: &'a [T], dtype: impl Fn(&T) -> DType) -> Self {
         let mut rest = optional.iter().peekable();
         Self {
-            initial: rest.next_if(|input| dtype(input).is_float()),
+            state: rest.next_if(|input| dtype(input).is_float()),
             offsets: rest.next_if(|input| is_integer(dtype(input))),
             restarts: rest.next_if(|input| dtype(input).is_bool()),
         }
@@ -32,7 +32,7 @@ impl<'a> Sequences<'a, Spec> {
     pub(super) fn split<const N: usize>(inputs: &'a [Spec]) -> Result<(&'a [Spec; N], Self)> {
         let (required, optional) = inputs.split_first_chunk().ok_or_else(|| wrong_count(inputs))?;
         let found = Self::of(optional, |input| input.dtype);
-        match [found.initial, found.offsets, found.restarts].iter().flatten().count() {
+        match [found.state, found.offsets, found.restarts].iter().flatten().count() {
             count if count == optional.len() => Ok((required, found)),
             _ => Err(wrong_count(inputs)),
         }
@@ -43,13 +43,13 @@ impl<'a> Sequences<'a, Spec> {
         self.offsets.map(|offsets| count_segments(offsets, len)).transpose()
     }
 
-    /// Checks `initial` against the `last` state, and `restarts` against the shape of the `steps`.
+    /// Checks `state` against the `last` state, and `restarts` against the shape of the `steps`.
     pub(super) fn check(&self, last: &Spec, steps: &[usize]) -> Result<()> {
-        if let Some(initial) = self.initial {
+        if let Some(state) = self.state {
             require!(
-                broadcasts(initial.sizes(), last.sizes()),
-                "`initial` of shape {:?} does not broadcast to the states' shape {:?}, which has one entry for each {}",
-                initial.sizes(),
+                broadcasts(state.sizes(), last.sizes()),
+                "`state` of shape {:?} does not broadcast to the states' shape {:?}, which has one entry for each {}",
+                state.sizes(),
                 last.sizes(),
                 if self.offsets.is_some() { "segment of `offsets`" } else { "sequence" }
             );

@@ -223,8 +223,9 @@ impl<T: Addend, I: Index> Job<'_, T, I> {
             // SAFETY: the slab is the caller's, and this is called once.
             let table = unsafe { self.start_rows(slab, &(0..rows)) };
             move |row: usize, value: T| {
-                // SAFETY: every index of the targets is below `rows`.
-                add_row(std::slice::from_mut(unsafe { table.get_unchecked_mut(row) }), &[value])
+                if let Some(sum) = table.get_mut(row) {
+                    add_row(std::slice::from_mut(sum), &[value]);
+                }
             }
         };
         if slabs > 1 || threads_for(items) == 1 {
@@ -292,8 +293,9 @@ impl<T: Addend, I: Index> Job<'_, T, I> {
     }
 }
 
-fn sort_by_row<I: Index>(indices: &[I], rows: usize) -> RowItems {
-    let pairs = indices.iter().map(|&index| row(index)).zip(0..);
+/// The items that are not ignored, in the order of their rows and then in their own.
+pub(super) fn sort_by_row<I: Index>(indices: &[I], rows: usize) -> RowItems {
+    let pairs = indices.iter().map(|&index| row(index)).zip(0..).filter(|pair| pair.0 < rows);
     let mut row_items = scratch::with_capacity(indices.len());
     row_items.extend(pairs.clone());
     if rows > indices.len() {

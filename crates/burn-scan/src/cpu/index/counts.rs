@@ -14,7 +14,8 @@ impl Buckets {
     /// Up to this many, each row has a bucket of its own.
     const FEW: usize = 4096;
 
-    /// Whether no bucket gets a whole block. If so, `visit` has had each item's row and value.
+    /// Whether no bucket gets a whole block. If so, `visit` has had each item's row and value. Ignored
+    /// items are counted and visited too.
     #[inline(always)]
     pub fn are_light<I: Index, T: Copy>(
         &mut self,
@@ -59,8 +60,9 @@ impl HeavyRows {
         let mut counts = scratch::zeroed::<usize>(rows);
         let mut list = scratch::with_capacity(rows.min(indices.len() / INDEX_BLOCK));
         for &index in indices {
-            counts[row(index)] += 1;
-            if counts[row(index)] == INDEX_BLOCK {
+            let Some(count) = counts.get_mut(row(index)) else { continue };
+            *count += 1;
+            if *count == INDEX_BLOCK {
                 list.push((row(index), 0));
             }
         }

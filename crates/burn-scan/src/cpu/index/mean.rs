@@ -1,10 +1,13 @@
 //! Means, and sums that leave the table's own values out. Both need each row's count.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use burn_core::tensor::DType;
 use fearless_simd::Level;
 
 use super::add;
 use super::blocks::Addend;
+use super::exact_mean::{ExactMean, is_large};
 use super::targets::{Index, Targets, row};
 use crate::algebra::dtype::accumulator;
 use crate::call::layout::DimOrder;
@@ -13,6 +16,7 @@ use crate::call::{Reduce, Reduction, Spec};
 use crate::cpu::convert::writer;
 use crate::cpu::number::Accumulator;
 use crate::cpu::output::{Finished, Output};
+use crate::cpu::parallel::for_each_range;
 use crate::cpu::{View, scratch};
 
 pub(super) fn run<I: Index>(
@@ -48,14 +52,17 @@ fn run_as<A: Accumulator, Bits: Addend, I: Index>(
     let wide = Spec { dtype: A::DTYPE, ..spec.clone() };
     let sums = Output::over_or_copy(first, &table, &wide, order)?;
     if sums.elements > 0 {
+        let (values, counts) = (values.to_dense(), Counts::new(targets));
+        let add =
+            || add::to_ready::<Bits, I>(&sums, bytemuck::cast_slice(&values), targets, simd_level);
         if !include_self {
-            change_by_count(&sums, targets, |sum: A, count| A::choose(count > 0, A::zeroed(), sum));
+            counts.change(&sums, |sum: A, count| A::choose(count > 0, A::zeroed(), sum), |_| true);
         }
-        let values = values.to_dense();
-        add::to_ready::<Bits, I>(&sums, bytemuck::cast_slice(&values), targets, simd_level);
         if reduce == Reduce::Mean {
-            let own = u32::from(include_self);
-            change_by_count(&sums, targets, |sum: A, count| mean(sum, (count + own).max(1)));
+            let exact = ExactMean { targets, values: &values, include_self };
+            find_means(&exact, &counts, &sums, add);
+        } else {
+            add();
         }
     }
     if wide == *spec {
@@ -71,43 +78,134 @@ fn run_as<A: Accumulator, Bits: Addend, I: Index>(
     }
 }
 
+/// Has `add` sum the values into `table`, and divides each sum by its count. Where a sum could overflow,
+/// the slower `exact` mean takes over.
+fn find_means<A: Accumulator, I: Index>(
+    exact: &ExactMean<A, I>,
+    counts: &Counts<I>,
+    table: &Output,
+    add: impl Fn(),
+) {
+    let is_finite = |value: A| !value.minus(value).is_nan();
+    let mut large_starts = Vec::new();
+    if A::FLOAT {
+        if exact.include_self && !counts.all(table, |start: A| !is_large(start)) {
+            large_starts = exact.large_starts(table);
+        }
+    } else {
+        let terms = A::of_i64(counts.most() as i64 + 1);
+        let [lowest, highest] = A::range(A::DTYPE).map(|bound| bound.divided_by(terms));
+        let is_small = |value: A| (lowest <= value) & (value <= highest);
+        let fits = all(exact.values, is_small);
+        if !fits || exact.include_self && !counts.all(table, is_small) {
+            return exact.of_integers(table);
+        }
+    }
+    add();
+    let own = u32::from(exact.include_self);
+    if !counts.change(table, |sum: A, count| mean(sum, (count + own).max(1)), is_finite) {
+        exact.mend_overflows(table, &large_starts);
+    }
+}
+
+fn all<A: Accumulator>(elements: &[A], holds: impl Fn(A) -> bool + Sync) -> bool {
+    let always_holds = AtomicBool::new(true);
+    for_each_range(
+        elements.len(),
+        1,
+        || (),
+        |(), range| {
+            if !elements[range].iter().fold(true, |has_held, &element| has_held & holds(element)) {
+                always_holds.store(false, Ordering::Relaxed);
+            }
+        },
+    );
+    always_holds.into_inner()
+}
+
 #[inline(always)]
 fn mean<A: Accumulator>(sum: A, count: u32) -> A {
     let count = A::of_i64(count.into());
     let quotient = sum.divided_by(count);
     let was_rounded_up = !A::FLOAT && quotient.times(count) > sum;
-    if was_rounded_up { quotient.minus(sum.constant(1)) } else { quotient }
+    if was_rounded_up { quotient.minus(sum.constant(1.)) } else { quotient }
 }
 
-/// Changes each element by how many values name it. `change` must keep one that none names.
-fn change_by_count<A: Accumulator, I: Index>(
-    table: &Output,
-    targets: &Targets<I>,
-    change: impl Fn(A, u32) -> A + Sync,
-) {
-    let Targets { rows, width, .. } = *targets;
-    let count = |slab: usize| {
-        let mut counts = scratch::zeroed::<u32>(rows);
+/// How many values name each row.
+struct Counts<'a, I: Clone> {
+    targets: &'a Targets<'a, I>,
+    /// If all slabs have one list of indices. Otherwise each slab is counted when it is needed.
+    shared: Option<Vec<u32>>,
+}
+
+impl<'a, I: Index> Counts<'a, I> {
+    fn new(targets: &'a Targets<'a, I>) -> Self {
+        Self { targets, shared: targets.is_shared().then(|| Self::of_slab(targets, 0)) }
+    }
+
+    fn of_slab(targets: &Targets<I>, slab: usize) -> Vec<u32> {
+        // The ignored items are counted in one more row.
+        let mut counts = scratch::zeroed::<u32>(targets.rows + 1);
         targets.of_slab(slab).iter().for_each(|&index| counts[row(index)] += 1);
+        counts.pop();
         counts
-    };
-    let shared = targets.is_shared().then(|| count(0));
-    targets.for_each_part(rows * width, Vec::new, |own_counts, slab, own| {
-        // SAFETY: they are initialised, and these rows are in no other part.
-        let part =
-            unsafe { table.slice::<A>((slab * rows + own.start) * width, own.len() * width) };
-        let counts = &shared.as_ref().unwrap_or_else(|| {
-            *own_counts = count(slab);
-            own_counts
-        })[own];
-        if width == 1 {
-            return part
-                .iter_mut()
-                .zip(counts)
-                .for_each(|(sum, &count)| *sum = change(*sum, count));
+    }
+
+    /// No row has a greater count.
+    fn most(&self) -> usize {
+        match &self.shared {
+            Some(counts) => counts.iter().copied().max().unwrap_or(0) as usize,
+            None => self.targets.items / self.targets.columns,
         }
-        for (row, &count) in part.chunks_exact_mut(width).zip(counts).filter(|row| *row.1 > 0) {
-            row.iter_mut().for_each(|sum| *sum = change(*sum, count));
+    }
+
+    /// Whether `holds` is true of each element of the initialised `table` that a value names. It may be
+    /// asked of others too.
+    fn all<A: Accumulator>(&self, table: &Output, holds: impl Fn(A) -> bool + Sync) -> bool {
+        let Targets { slabs, rows, width, .. } = *self.targets;
+        if self.shared.is_some() && width > 1 {
+            return self.change(table, |element: A, _| element, holds);
         }
-    });
+        // SAFETY: it is initialised, and no other thread is at work.
+        let elements = unsafe { table.slice::<A>(0, slabs * rows * width) };
+        all(elements, holds)
+    }
+
+    /// Changes each element of the initialised `table` by its count, and returns whether `holds` is true
+    /// of the results. Rows that no value names may be left out, so `change` must keep those.
+    fn change<A: Accumulator>(
+        &self,
+        table: &Output,
+        change: impl Fn(A, u32) -> A + Sync,
+        holds: impl Fn(A) -> bool + Sync,
+    ) -> bool {
+        let (&Targets { rows, width, .. }, always_holds) = (self.targets, AtomicBool::new(true));
+        self.targets.for_each_part(rows * width, Vec::new, |own_counts, slab, own| {
+            // SAFETY: they are initialised, and these rows are in no other part.
+            let part =
+                unsafe { table.slice::<A>((slab * rows + own.start) * width, own.len() * width) };
+            let counts = &self.shared.as_ref().unwrap_or_else(|| {
+                *own_counts = Self::of_slab(self.targets, slab);
+                own_counts
+            })[own];
+            let mut has_held = true;
+            let mut update = |element: &mut A, count: u32| {
+                *element = change(*element, count);
+                has_held &= holds(*element);
+            };
+            if width == 1 {
+                part.iter_mut().zip(counts).for_each(|(element, &count)| update(element, count));
+            } else {
+                for (row, &count) in
+                    part.chunks_exact_mut(width).zip(counts).filter(|row| *row.1 > 0)
+                {
+                    row.iter_mut().for_each(|element| update(element, count));
+                }
+            }
+            if !has_held {
+                always_holds.store(false, Ordering::Relaxed);
+            }
+        });
+        always_holds.into_inner()
+    }
 }

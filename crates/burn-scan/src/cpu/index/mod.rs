@@ -3,6 +3,7 @@
 mod add;
 mod blocks;
 mod counts;
+mod exact_mean;
 mod mean;
 mod read;
 mod rows;
@@ -22,15 +23,18 @@ use targets::Targets;
 /// Evaluates `$body` with the checked `$targets` of the last input, and the first input's `$order`.
 /// Indices stay I32 if that can count the elements of the first input and the output.
 macro_rules! with_targets {
-    ($inputs:expr, $output:expr, $dim:expr, $len:expr, $level:expr, |$targets:ident, $order:ident| $body:expr) => {{
+    ($inputs:expr, $output:expr, $call:expr, $len:expr, $level:expr, |$targets:ident, $order:ident| $body:expr) => {{
         let (first, indices) = (&$inputs[0], &$inputs[$inputs.len() - 1]);
-        let $order = &DimOrder::new(first.spec.sizes(), &first.strides, Dims::only($dim));
-        let is_small = $output.bytes().max(first.spec.bytes()) <= i32::MAX as u128;
+        let $order = &DimOrder::new(first.spec.sizes(), &first.strides, Dims::only($call.dim));
+        let is_small =
+            $output.bytes().max(first.spec.bytes()).max($len as u128) <= i32::MAX as u128;
         if indices.spec.dtype == DType::I32 && is_small {
-            let $targets = &Targets::<i32>::new(indices, $dim, $len, $order, $level)?;
+            let $targets =
+                &Targets::<i32>::new(indices, $call.dim, $call.rule, $len, $order, $level)?;
             $body
         } else {
-            let $targets = &Targets::<i64>::new(indices, $dim, $len, $order, $level)?;
+            let $targets =
+                &Targets::<i64>::new(indices, $call.dim, $call.rule, $len, $order, $level)?;
             $body
         }
     }};
@@ -47,10 +51,9 @@ pub(super) fn run(
         IndexAction::AddToZeros { len } => len,
         _ => first.spec.shape[call.dim],
     };
-    with_targets!(inputs, output, call.dim, len, simd_level, |targets, order| match call.action {
+    with_targets!(inputs, output, call, len, simd_level, |targets, order| match call.action {
         IndexAction::Read => read::run(first, targets, output, order, simd_level),
         IndexAction::ReadWon => winners::read_won(inputs, targets, output, order, simd_level),
-        IndexAction::Add => add::run(Some(first), &inputs[1], targets, output, order, simd_level),
         IndexAction::AddToZeros { .. } => add::run(None, first, targets, output, order, simd_level),
     })
 }
@@ -62,7 +65,7 @@ pub(super) fn reduce(
     simd_level: Level,
 ) -> Result<Vec<Finished>> {
     let (&ReduceCall { reduction, dim, .. }, output) = (call, &outputs[0]);
-    with_targets!(inputs, output, dim, output.shape[dim], simd_level, |targets, order| {
+    with_targets!(inputs, output, call, output.shape[dim], simd_level, |targets, order| {
         if reduction.reduce.selects() {
             return winners::run(reduction, inputs, targets, outputs, order, simd_level);
         }

@@ -38,13 +38,13 @@ pub(super) fn run<I: Index>(
 }
 
 fn fill<T: Number, I: Index>(table: &Source<T>, targets: &Targets<I>, output: &Output) {
-    let Targets { rows, items, width, .. } = *targets;
+    let Targets { rows, items, width, has_ignored, .. } = *targets;
     // A table that is not dense is copied only if that costs no more than the output does.
     let dense = match table.elements <= output.elements {
         true => Some(table.to_dense()),
         false => table.borrow(0, table.elements).map(Into::into),
     };
-    if let Some(dense) = dense.as_ref().filter(|_| width == 1 && items < FEW) {
+    if let Some(dense) = dense.as_ref().filter(|_| width == 1 && items < FEW && !has_ignored) {
         return for_each_range(
             targets.slabs,
             items,
@@ -68,14 +68,38 @@ fn fill<T: Number, I: Index>(table: &Source<T>, targets: &Targets<I>, output: &O
         let to = unsafe { output.slice::<MaybeUninit<T>>(flat, count) };
         let (start, indices) = (slab * rows * width, &targets.of_slab(slab)[run]);
         if let Some(dense) = &dense {
-            // SAFETY: every index of the targets is below `rows`.
-            return unsafe { copy_rows(&dense[start..][..rows * width], indices, width, to) };
+            let slab = &dense[start..][..rows * width];
+            return match has_ignored {
+                true => copy_rows_or_zeros(slab, indices, width, to),
+                // SAFETY: no item is ignored, so every index of the targets is below `rows`.
+                false => unsafe { copy_rows(slab, indices, width, to) },
+            };
         }
         for (to, &index) in to.chunks_exact_mut(width).zip(indices) {
+            if row(index) == rows {
+                to.fill(MaybeUninit::zeroed());
+                continue;
+            }
             // SAFETY: `to` is `width` elements of a new tensor.
             unsafe { table.read_raw(start + row(index) * width, to.as_mut_ptr().cast(), width) }
         }
     });
+}
+
+/// An ignored item reads zeros.
+fn copy_rows_or_zeros<T: Number, I: Index>(
+    slab: &[T],
+    indices: &[I],
+    width: usize,
+    to: &mut [MaybeUninit<T>],
+) {
+    for (to, &index) in to.chunks_exact_mut(width).zip(indices) {
+        match (slab.get(row(index) * width..(row(index) + 1) * width), to) {
+            (Some(&[value]), [to]) => _ = to.write(value),
+            (Some(values), to) => _ = to.write_copy_of_slice(values),
+            (None, to) => to.fill(MaybeUninit::zeroed()),
+        }
+    }
 }
 
 /// # Safety

@@ -38,7 +38,9 @@ impl<T: Addend, I: Index> Part<'_, T, I> {
         // Rows of one are never shared out.
         if width == 1 {
             for (&index, &value) in self.indices.iter().zip(values) {
-                add(table, row(index), &[value]);
+                if row(index) < table.len() {
+                    add(table, row(index), &[value]);
+                }
             }
             return;
         }
@@ -103,10 +105,10 @@ impl<T: Addend, I: Index> Part<'_, T, I> {
         if sums.len() < table.len() {
             *sums = scratch::zeroed(table.len());
         }
-        let rows = || indices.iter().map(|&index| row(index));
-        rows().for_each(|row| sums[row] = table[row].cast());
-        rows().zip(values).for_each(|(row, value)| sums[row] = T::plus(sums[row], value.cast()));
-        rows().for_each(|row| table[row] = sums[row].cast());
+        let items = elements(indices, values, table.len());
+        items.clone().for_each(|(row, _)| sums[row] = table[row].cast());
+        items.clone().for_each(|(row, value)| sums[row] = T::plus(sums[row], value.cast()));
+        items.for_each(|(row, _)| table[row] = sums[row].cast());
     }
 
     pub fn add_sorted(self, sorted: &[(usize, usize)]) {
@@ -151,17 +153,29 @@ pub(super) fn add_rows<T: Addend, I: Index>(
     width: usize,
 ) {
     for (&index, value) in indices.iter().zip(values.chunks_exact(width)) {
-        // One bounds check for each item, where a slice of the table would take two.
+        // The bounds check also leaves out the ignored items.
         let sums = match width {
-            1 => std::slice::from_mut(&mut table[row(index)]),
-            _ => &mut table[row(index) * width..][..width],
+            1 => table.get_mut(row(index)).map(std::slice::from_mut),
+            _ => table.get_mut(row(index) * width..(row(index) + 1) * width),
         };
-        add_row(sums, value);
+        if let Some(sums) = sums {
+            add_row(sums, value);
+        }
     }
 }
 
+/// For rows of one: the row and the value of each item that is not ignored.
+#[inline(always)]
+pub(super) fn elements<'a, T, I: Index>(
+    indices: &'a [I],
+    values: &'a [T],
+    rows: usize,
+) -> impl Iterator<Item = (usize, &'a T)> + Clone {
+    indices.iter().map(|&index| row(index)).zip(values).filter(move |pair| pair.0 < rows)
+}
+
 /// The part of a list, sorted by row, that names these rows.
-fn within(sorted: &[(usize, usize)], rows: &Range<usize>) -> Range<usize> {
+pub(super) fn within(sorted: &[(usize, usize)], rows: &Range<usize>) -> Range<usize> {
     let edge = |row: usize| sorted.partition_point(|entry| entry.0 < row);
     edge(rows.start)..edge(rows.end)
 }

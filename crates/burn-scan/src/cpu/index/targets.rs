@@ -1,12 +1,13 @@
 //! Indices, checked and brought to one form for both kinds of indexing.
 
 use std::borrow::Cow;
+use std::hint::select_unpredictable;
 use std::ops::Range;
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use fearless_simd::Level;
 
-use crate::call::IndexError;
+use crate::call::IndexRule;
 use crate::call::layout::DimOrder;
 use crate::call::refusal::Result;
 use crate::cpu::number::Number;
@@ -29,7 +30,10 @@ pub(super) struct Targets<'a, I: Clone> {
     pub width: usize,
     /// How many consecutive items have one position along the dim.
     pub columns: usize,
-    /// Each in `0..rows`: one list for all slabs, or one after another.
+    /// Whether any item is ignored.
+    pub has_ignored: bool,
+    /// One list for all slabs, or one after another. Each index is in `0..rows`, but that of an
+    /// ignored item is `rows`.
     indices: Cow<'a, [I]>,
     shared: bool,
 }
@@ -38,6 +42,7 @@ impl<'a, I: Index> Targets<'a, I> {
     pub fn new(
         view: &'a View,
         dim: usize,
+        rule: IndexRule,
         len: usize,
         order: &DimOrder,
         simd_level: Level,
@@ -49,33 +54,25 @@ impl<'a, I: Index> Targets<'a, I> {
             false => (view.source::<I>(order, sizes, simd_level).to_dense(), sizes[dim]),
         };
         let [lowest, highest] = bounds(&indices, simd_level);
-        // An unsigned index past `i64::MAX` has wrapped, and must not pass for a negative one.
-        let signed = view.spec.dtype.is_int();
-        let check = |index: i64| {
-            IndexError::check(if signed { index.into() } else { (index as u64).into() }, len)
-        };
-        if check(lowest).and(check(highest)).is_err() {
-            indices.iter().try_for_each(|&index| check(index.into()))?;
+        let names_rows = lowest >= 0 && (highest as u64) < len as u64;
+        let may_ignore = rule.ignored.is_some_and(|ignored| (lowest..=highest).contains(&ignored));
+
+        let mut has_ignored = false;
+        if (!names_rows || may_ignore) && !indices.is_empty() {
+            let mut rows = into_owned(indices);
+            has_ignored = resolve(&mut rows, view, rule, len, simd_level)?;
+            indices = Cow::Owned(rows);
         }
 
         // With an index for each element, a row of the table is as good as `inner` rows of one.
         let columns = if shared { 1 } else { order.inner };
-        if (lowest < 0 || columns > 1) && !indices.is_empty() {
-            let mut owned = match indices {
-                Cow::Owned(owned) => owned,
-                Cow::Borrowed(borrowed) => {
-                    let mut copy = scratch::with_capacity(borrowed.len());
-                    copy.extend_from_slice(borrowed);
-                    copy
-                }
-            };
-            for (index, column) in owned.iter_mut().zip((0..columns as i64).cycle()) {
+        if columns > 1 && !indices.is_empty() {
+            let (mut rows, no_row) = (into_owned(indices), (len * columns) as i64);
+            for (index, column) in rows.iter_mut().zip((0..columns as i64).cycle()) {
                 let row: i64 = (*index).into();
-                *index = I::of_i64(
-                    (row + if row < 0 { len as i64 } else { 0 }) * columns as i64 + column,
-                );
+                *index = I::of_i64((row * columns as i64 + column).min(no_row));
             }
-            indices = Cow::Owned(owned);
+            indices = Cow::Owned(rows);
         }
         Ok(Self {
             slabs: order.outer,
@@ -83,6 +80,7 @@ impl<'a, I: Index> Targets<'a, I> {
             items: items * columns,
             width: if shared { order.inner } else { 1 },
             columns,
+            has_ignored,
             indices,
             shared,
         })
@@ -105,6 +103,9 @@ impl<'a, I: Index> Targets<'a, I> {
         work: impl Fn(&mut S, usize, Range<usize>) + Sync,
     ) {
         let Self { slabs, rows, width, .. } = *self;
+        if slabs * rows * width == 0 {
+            return;
+        }
         let threads = threads_for(slabs * slab_size);
         if slabs >= threads || width < SHARED_WIDTH {
             return for_each_range(slabs, slab_size, scratch, |scratch, slabs| {
@@ -137,6 +138,59 @@ impl<'a, I: Index> Targets<'a, I> {
             },
         );
     }
+}
+
+fn into_owned<I: Index>(indices: Cow<[I]>) -> Vec<I> {
+    match indices {
+        Cow::Owned(owned) => owned,
+        Cow::Borrowed(borrowed) => {
+            let mut copy = scratch::with_capacity(borrowed.len());
+            copy.extend_from_slice(borrowed);
+            copy
+        }
+    }
+}
+
+/// Turns each of the `indices` of `view` into its row, or into `len` if it is ignored. Returns whether
+/// any is ignored.
+fn resolve<I: Index>(
+    indices: &mut [I],
+    view: &View,
+    rule: IndexRule,
+    len: usize,
+    simd_level: Level,
+) -> Result<bool> {
+    // An unsigned index past `i64::MAX` has wrapped, and must not pass for a negative one.
+    let (signed, end) = (view.spec.dtype.is_int(), len as i64);
+    let lowest = if signed && rule.wraps_negative { -end } else { 0 };
+    let ignored = rule.ignored.filter(|&ignored| signed || ignored >= 0);
+    let (mut has_ignored, mut has_bad) = (false, false);
+    for index in indices {
+        let given: i64 = (*index).into();
+        let (is_ignored, is_bad) = (ignored == Some(given), (given < lowest) | (given >= end));
+        let row = if given < 0 { given + end } else { given };
+        *index = I::of_i64(select_unpredictable(is_ignored | is_bad, end, row));
+        has_ignored |= is_ignored | is_bad;
+        has_bad |= is_bad & !is_ignored;
+    }
+    if has_bad {
+        find_bad_index::<I>(view, rule, len, simd_level)?;
+    }
+    Ok(has_ignored)
+}
+
+/// Reads the indices again in the caller's order, so that the error has the first one's position.
+#[cold]
+fn find_bad_index<I: Index>(
+    view: &View,
+    rule: IndexRule,
+    len: usize,
+    simd_level: Level,
+) -> Result<()> {
+    let (sizes, signed) = (view.spec.sizes(), view.spec.dtype.is_int());
+    let indices = view.source::<I>(&DimOrder::rows(sizes), sizes, simd_level).to_dense();
+    let widen = |index: i64| if signed { index.into() } else { (index as u64).into() };
+    Ok(rule.check(indices.iter().map(|&index| widen(index.into())), len)?)
 }
 
 #[inline(always)]

@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 
 use fearless_simd::Level;
 
-use super::rows::{RowItems, for_each_batch};
+use super::rows::{RowItems, elements, for_each_batch};
 use super::targets::{Index, Targets, row};
 use crate::call::layout::DimOrder;
 use crate::call::refusal::Result;
@@ -70,11 +70,13 @@ struct Part<'a, T> {
 impl<T: Number> Part<'_, T> {
     fn take_elements<I: Index>(self, indices: &[I]) {
         let Self { table, winners, values, mut reached, reduce, columns } = self;
-        let pairs = indices.iter().map(|&index| row(index)).zip(values);
+        let pairs = elements(indices, values, table.len());
         match (winners, reduce) {
             (Some(winners), _) => {
-                for (item, (row, &value)) in pairs.enumerate() {
-                    if is_first(&mut reached, row) | beats(reduce, value, table[row]) {
+                for (item, (&index, &value)) in indices.iter().zip(values).enumerate() {
+                    let row = row(index);
+                    let Some(&holder) = table.get(row) else { continue };
+                    if is_first(&mut reached, row) | beats(reduce, value, holder) {
                         (table[row], winners[row]) = (value, winner(item, columns));
                     }
                 }
@@ -177,12 +179,13 @@ pub(super) fn read_won<I: Index>(
             // SAFETY: these items are in no other run.
             let to = unsafe { output.slice::<MaybeUninit<Bits>>(flat, count) };
             let items = targets.of_slab(slab)[run.clone()].iter().zip(run);
-            let items =
-                items.map(|(&index, item)| (slab * rows + row(index), winner(item, columns)));
+            let items = items.map(|(&index, item)| (row(index), winner(item, columns)));
+            let elements = slab * rows * width..(slab + 1) * rows * width;
+            let (table, winners) = (&table[elements.clone()], &winners[elements]);
             match width {
                 0 => {}
-                1 => copy_won(&table, &winners, items, 1, to),
-                _ => copy_won(&table, &winners, items, width, to),
+                1 => copy_won(table, winners, items, 1, to),
+                _ => copy_won(table, winners, items, width, to),
             }
         });
     });
@@ -207,8 +210,13 @@ fn copy_won<T: Number>(
             prefetch::row(table, row, width);
             prefetch::row(winners, row, width);
         }
-        let from = table[row * width..][..width].iter().zip(&winners[row * width..][..width]);
-        for (to, (&value, &winner)) in to.iter_mut().zip(from) {
+        let elements = row * width..(row + 1) * width;
+        let Some((values, winners)) = table.get(elements.clone()).zip(winners.get(elements)) else {
+            // The item is ignored.
+            to.fill(MaybeUninit::zeroed());
+            continue;
+        };
+        for (to, (&value, &winner)) in to.iter_mut().zip(values.iter().zip(winners)) {
             to.write(select_unpredictable(winner == own, value, T::zeroed()));
         }
     }

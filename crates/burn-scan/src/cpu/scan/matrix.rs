@@ -60,27 +60,13 @@ impl<V: Number> Matrix<V> {
         self.row(row)[slot..].first_chunk().expect("a whole block")
     }
 
-    /// Where each of the first `rows` begins, once they are known to have whole blocks of `slots`.
-    pub fn addresses<const N: usize>(&self, rows: usize, slots: usize) -> [*mut u8; N] {
-        self.addresses_from(self.values.as_ptr().cast_mut(), rows, slots)
+    /// Where the first row begins, once it is known to have whole blocks of `slots`.
+    pub fn address(&self, slots: usize) -> *const V {
+        self.row(0)[..slots.next_multiple_of(BLOCK)].as_ptr()
     }
 
-    /// As [`Self::addresses`], which may then be written through.
-    pub fn addresses_mut<const N: usize>(&mut self, rows: usize, slots: usize) -> [*mut u8; N] {
-        let origin = self.values.as_mut_ptr();
-        self.addresses_from(origin, rows, slots)
-    }
-
-    fn addresses_from<const N: usize>(
-        &self,
-        origin: *mut V,
-        rows: usize,
-        slots: usize,
-    ) -> [*mut u8; N] {
-        assert!(
-            slots.next_multiple_of(BLOCK) <= self.pitch && rows * self.pitch <= self.row(0).len()
-        );
-        std::array::from_fn(|row| origin.wrapping_add(self.start + row * self.pitch).cast())
+    pub fn address_mut(&mut self, slots: usize) -> *mut V {
+        self.row_mut(0)[..slots.next_multiple_of(BLOCK)].as_mut_ptr()
     }
 
     /// Sets each row to one of `values`.

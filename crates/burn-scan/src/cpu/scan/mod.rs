@@ -2,9 +2,9 @@
 //!
 //! A lane is cut into tiles that fit in cache. A tile is a matrix with each leaf of the tree in a
 //! *slot* of its own and each of the leaf's 16 steps in a row, so that every operator runs as plain
-//! loops across slots, whatever the tensor's shape. The cheap operators skip that matrix where they
-//! can, and scan a tile *directly*, from memory to memory. Integers need no tree, and mostly take
-//! a *serial* scan.
+//! loops across slots, whatever the tensor's shape. Sums and extremes skip that matrix where they
+//! can, and scan a tile *directly*, from memory to memory. Integers, products and recurrences need no
+//! tree, and often take a *serial* scan.
 
 mod direct;
 mod geometry;

@@ -113,7 +113,11 @@ impl<'a, V: Accumulator> StripScanner<'a, V> {
             }
         }
         if writes {
-            kernel.scan_leaves(tile, prefixes, (level == 0).then_some(totals));
+            kernel.scan_leaves(
+                tile,
+                prefixes,
+                (level == 0 && geometry.tiles > 1).then_some(totals),
+            );
             // SAFETY: passed on from the caller.
             unsafe { io.store(&window, tile) };
         }

@@ -64,7 +64,7 @@ impl<'a, V: Accumulator> Operands<'a, V> {
         let specs: Vec<Spec> = inputs.iter().map(|view| view.spec.clone()).collect();
         let (sizes, _) = call.describe_scan(&specs)?;
         let (required, optional) = inputs.split_at(call.required_inputs());
-        let Sequences { initial, offsets, restarts } =
+        let Sequences { state: initial, offsets, restarts } =
             Sequences::of(optional, |view| view.spec.dtype);
         let whole = |view: &'a View| rows::<V>(view, view.spec.sizes(), simd_level);
         Ok(Self {

@@ -1,33 +1,59 @@
-//! The index rule, where nothing can be reported.
+//! The index rule, as a kernel applies it.
 
 use burn_core::tensor::DType;
 use cubecl::prelude::*;
 
 use crate::algebra::dtype::{accumulator, integer_range};
+use crate::call::IndexRule;
 use crate::gpu::tensor::element;
 
-/// The row that `index` names, or `rows` if it is out of range. `W` is the index's own type, or a
-/// wider one with the same sign, so that no high bit is lost before the comparison.
-#[cube]
-pub(super) fn resolve<I: Numeric, W: Numeric>(index: I, rows: usize) -> usize {
-    let given = W::cast_from(index);
-    let len = W::cast_from(rows);
-    let row = select(given < W::from_int(0), given + len, given);
-    select(row >= W::from_int(0) && row < len, usize::cast_from(row), rows)
+/// Turns an index into a *key*: the row that it names, `rows` if it is ignored, or one more if it is
+/// bad. Bad indices therefore sort last.
+#[derive(CubeType, CubeLaunch)]
+pub(super) struct Bounds {
+    pub rows: usize,
+    key_out_of_range: usize,
+    ignored: InputScalar,
+    #[cube(comptime)]
+    ignores: bool,
+    #[cube(comptime)]
+    wraps_negative: bool,
 }
 
-/// `I` and `W` for [`resolve()`].
+/// For indices of type `dtype`.
+pub(super) fn bind_bounds(rule: IndexRule, rows: usize, dtype: DType) -> BoundsLaunch {
+    let [lowest, highest] = integer_range(dtype);
+    let ignored = rule.ignored.filter(|&index| (lowest..=highest).contains(&index.into()));
+    BoundsLaunch::new(
+        rows,
+        rows + usize::from(!rule.ignores_out_of_range),
+        InputScalar::new(ignored.unwrap_or(0), element(index_types(dtype)[1])),
+        ignored.is_some(),
+        rule.wraps_negative,
+    )
+}
+
+#[cube]
+impl Bounds {
+    /// `W` is the index's own type, or a wider one with the same sign, so that no high bit is lost
+    /// before the comparison.
+    pub fn key<I: Numeric, W: Numeric>(&self, index: I) -> usize {
+        let given = W::cast_from(index);
+        let len = W::cast_from(self.rows);
+        let mut row = given;
+        if self.wraps_negative {
+            row = select(given < W::from_int(0), given + len, given);
+        }
+        let is_row = row >= W::from_int(0) && row < len;
+        let mut key = select(is_row, usize::cast_from(row), self.key_out_of_range);
+        if self.ignores {
+            key = select(given == self.ignored.get::<W>(), self.rows, key);
+        }
+        key
+    }
+}
+
+/// `I` and `W` for [`Bounds::key`].
 pub(super) fn index_types(dtype: DType) -> [DType; 2] {
     [dtype, accumulator(dtype, dtype)]
-}
-
-/// What an index out of range reads: nothing that could pass for data.
-pub(super) fn missing(dtype: DType) -> InputScalar {
-    let element = element(dtype);
-    match dtype {
-        DType::Bool(_) => InputScalar::new(0, element),
-        _ if dtype.is_float() => InputScalar::new(f32::NAN, element),
-        _ if dtype.is_int() => InputScalar::new(integer_range(dtype)[0], element),
-        _ => InputScalar::new(integer_range(dtype)[1], element),
-    }
 }

@@ -1,4 +1,4 @@
-//! Sets a new table to a copy of another, or to one value.
+//! Sets a new table to a copy of another, or to zeros.
 
 use cubecl::prelude::*;
 
@@ -8,7 +8,6 @@ use crate::gpu::view::FlatView;
 
 pub(super) struct Fill<'a> {
     pub table: Option<&'a FlatTensor<'a>>,
-    pub otherwise: InputScalar,
     /// Dense.
     pub output: &'a FlatTensor<'a>,
 }
@@ -16,7 +15,7 @@ pub(super) struct Fill<'a> {
 impl<'a> Fill<'a> {
     /// A copy of `table`, or without one zeros.
     pub fn copy(table: Option<&'a FlatTensor<'a>>, output: &'a FlatTensor<'a>) -> Self {
-        Self { table, otherwise: InputScalar::new(0, element(output.tensor.dtype)), output }
+        Self { table, output }
     }
 
     pub fn vector(&self) -> usize {
@@ -29,7 +28,7 @@ impl<'a> Fill<'a> {
 
     pub fn bind<E: Numeric, N: Size>(&self) -> FillerLaunch<E, N> {
         let table = sequence(self.table.map(|table| table.view(self.vector())));
-        FillerLaunch::new(table, buffer(self.output.tensor), self.units(), self.otherwise)
+        FillerLaunch::new(table, buffer(self.output.tensor), self.units())
     }
 
     pub fn run(&self, limits: Limits) {
@@ -53,7 +52,6 @@ pub(super) struct Filler<E: Numeric, N: Size> {
     table: Sequence<FlatView<E, N>>,
     output: Box<[Vector<E, N>]>,
     vectors: usize,
-    otherwise: InputScalar,
 }
 
 #[cube]
@@ -63,7 +61,7 @@ impl<E: Numeric, N: Size> Filler<E, N> {
             if self.table.len().comptime() > 0 {
                 self.output[at] = self.table[0usize].vector(at);
             } else {
-                self.output[at] = Vector::new(self.otherwise.get::<E>());
+                self.output[at] = Vector::new(E::from_int(0));
             }
         }
     }

@@ -26,6 +26,11 @@ pub(super) struct Groups {
 
 #[cube]
 impl Groups {
+    /// Whether any index is bad. Those sort last.
+    pub fn has_bad_index(&self) -> bool {
+        self.keys[self.count - 1] as usize > self.rows
+    }
+
     /// Whether there is a sorted entry `other`, in the group of entry `at`.
     pub fn in_same_group(&self, at: usize, other: usize) -> bool {
         let inside = min(other, self.count - 1);

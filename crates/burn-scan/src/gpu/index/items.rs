@@ -4,7 +4,7 @@ use cubecl::prelude::*;
 use cubecl::std::FastDivmod;
 
 use super::Job;
-use super::bounds::resolve;
+use super::bounds::Bounds;
 use crate::gpu::view::FlatView;
 
 #[derive(CubeType, CubeLaunch)]
@@ -16,7 +16,7 @@ pub(super) struct Items<I: Numeric> {
     pub width: usize,
     /// In one slab.
     pub count: usize,
-    pub rows: usize,
+    pub bounds: Bounds,
     /// In all slabs.
     pub vectors: usize,
     #[cube(comptime)]
@@ -27,7 +27,16 @@ impl Job<'_> {
     pub(super) fn bind_items<I: Numeric>(&self, vector: usize, vectors: usize) -> ItemsLaunch<I> {
         let (width, count) = (self.inner / vector, self.items);
         let indices = self.indices.view(1);
-        ItemsLaunch::new(indices, width, count, width, count, self.rows, vectors, self.shared)
+        ItemsLaunch::new(
+            indices,
+            width,
+            count,
+            width,
+            count,
+            self.bind_bounds(),
+            vectors,
+            self.shared,
+        )
     }
 }
 
@@ -40,12 +49,12 @@ impl<I: Numeric> Items<I> {
         (slab, item, column)
     }
 
-    /// The row that vector `at` of `item` names, as [`resolve()`] gives it.
-    pub fn row<W: Numeric>(&self, item: usize, at: usize) -> usize {
-        resolve::<I, W>(self.indices.element(if self.shared { item } else { at }), self.rows)
+    /// The [key](Bounds) of vector `at` of `item`.
+    pub fn key<W: Numeric>(&self, item: usize, at: usize) -> usize {
+        self.bounds.key::<I, W>(self.indices.element(if self.shared { item } else { at }))
     }
 
     pub fn flat_in_table(&self, slab: usize, row: usize, column: usize) -> usize {
-        (slab * self.rows + row) * self.width + column
+        (slab * self.bounds.rows + row) * self.width + column
     }
 }

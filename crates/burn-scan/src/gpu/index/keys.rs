@@ -8,11 +8,12 @@ use burn_cubecl::tensor::CubeTensor;
 use cubecl::prelude::*;
 
 use super::Job;
-use super::bounds::resolve;
+use super::bounds::{Bounds, bind_bounds};
+use crate::call::IndexRule;
 use crate::gpu::tensor::{FlatTensor, scratch};
 use crate::gpu::view::FlatView;
 
-/// In sorted order, each item's row and its number. Those out of range come last, with row `rows`.
+/// In sorted order, each item's [key](Bounds) and its number.
 pub(super) struct Sorted {
     pub rows: CubeTensor,
     pub items: CubeTensor,
@@ -29,7 +30,7 @@ impl Sorted {
 pub(super) struct Keys<I: Numeric> {
     indices: FlatView<I, Const<1>>,
     pub count: usize,
-    rows: usize,
+    bounds: Bounds,
     items: usize,
     inner: usize,
     /// An item's number is its flat index.
@@ -42,12 +43,17 @@ pub(super) fn keys<I: Numeric>(job: &Job, from: Option<&Sorted>) -> KeysLaunch<I
     let indices =
         from.map_or_else(|| job.indices.view(1), |from| FlatTensor::list(&from.rows).view(1));
     let in_order = from.is_some() || job.shared || job.inner == 1;
-    KeysLaunch::new(indices, job.indices.elements(), job.rows, job.items, job.inner, in_order)
+    let bounds = match from {
+        // These are keys already, and bounds that admit them all leave them as they are.
+        Some(_) => bind_bounds(IndexRule::default(), job.greatest_key() + 1, DType::U32),
+        None => job.bind_bounds(),
+    };
+    KeysLaunch::new(indices, job.indices.elements(), bounds, job.items, job.inner, in_order)
 }
 
 #[cube]
 impl<I: Numeric> Keys<I> {
-    /// The key of an item below `count`. `W` is as for [`resolve()`].
+    /// The key of an item below `count`. `W` is as for [`Bounds::key`].
     pub fn get<W: Numeric>(&self, item: usize) -> u32 {
         let mut flat = item;
         if !self.in_order {
@@ -55,6 +61,6 @@ impl<I: Numeric> Keys<I> {
             flat = (lane / self.inner * self.items + item % self.items) * self.inner
                 + lane % self.inner;
         }
-        resolve::<I, W>(self.indices.element(flat), self.rows) as u32
+        self.bounds.key::<I, W>(self.indices.element(flat)) as u32
     }
 }

@@ -5,6 +5,7 @@ mod fill;
 mod groups;
 mod items;
 mod keys;
+mod mean;
 mod radix_sort;
 mod rank_sort;
 mod read;
@@ -19,7 +20,8 @@ use burn_cubecl::tensor::CubeTensor;
 use super::limits::Limits;
 use super::tensor::{self, FlatTensor, order_of, sizes, vector_dividing};
 use crate::call::layout::DimOrder;
-use crate::call::{Dims, IndexAction, IndexCall, ReduceCall, Reduction, Spec};
+use crate::call::{Dims, IndexAction, IndexCall, IndexRule, ReduceCall, Reduction, Spec};
+use bounds::{BoundsLaunch, bind_bounds};
 use fill::Fill;
 use total::Target;
 
@@ -31,6 +33,7 @@ struct Job<'a> {
     indices: FlatTensor<'a>,
     /// One index for each item, rather than for each value.
     shared: bool,
+    rule: IndexRule,
     limits: Limits,
 }
 
@@ -38,6 +41,7 @@ impl<'a> Job<'a> {
     fn new(
         indices: &'a CubeTensor,
         dim: usize,
+        rule: IndexRule,
         rows: usize,
         order: &DimOrder,
         limits: Limits,
@@ -53,8 +57,18 @@ impl<'a> Job<'a> {
                 FlatTensor::new(indices, order)
             },
             shared,
+            rule,
             limits,
         }
+    }
+
+    fn bind_bounds(&self) -> BoundsLaunch {
+        bind_bounds(self.rule, self.rows, self.indices.tensor.dtype)
+    }
+
+    /// The key of a bad index, which no other exceeds.
+    fn greatest_key(&self) -> usize {
+        self.rows + 1
     }
 
     /// How many columns of these tensors one unit can take at a time.
@@ -94,18 +108,14 @@ pub(super) fn run(
     spec: &Spec,
     limits: Limits,
 ) -> CubeTensor {
-    let &IndexCall { action, dim } = call;
-    if action == IndexAction::Add {
-        let call = ReduceCall { reduction: Reduction::ADD, dim, winners: false };
-        return reduce(&call, &inputs, std::slice::from_ref(spec), limits).swap_remove(0);
-    }
+    let &IndexCall { action, dim, rule } = call;
     let order = order_of(&inputs[0], Dims::only(dim));
     let output = tensor::output(&inputs[0], spec, &order);
     if spec.sizes().contains(&0) {
         return output;
     }
     let [first, table] = [&inputs[0], &output].map(|tensor| FlatTensor::new(tensor, &order));
-    let job = |rows: usize| Job::new(&inputs[inputs.len() - 1], dim, rows, &order, limits);
+    let job = |rows: usize| Job::new(&inputs[inputs.len() - 1], dim, rule, rows, &order, limits);
     if let IndexAction::AddToZeros { len } = action {
         let target = Target { table: &table, winners: None, reduction: Reduction::ADD };
         job(len).reduce(Some(Fill::copy(None, &table)), &first, &target);
@@ -136,7 +146,7 @@ pub(super) fn reduce(
         winners.iter().for_each(|winners| Fill::copy(None, winners).run(limits));
         let target = Target { table: &table, winners: outputs.get(1), reduction: call.reduction };
         let fill = (!in_place).then(|| Fill::copy(Some(&first), &table));
-        let job = Job::new(&inputs[2], call.dim, order.len, &order, limits);
+        let job = Job::new(&inputs[2], call.dim, call.rule, order.len, &order, limits);
         job.reduce(fill, &flat(&inputs[1]), &target);
     }
     outputs

@@ -27,7 +27,7 @@ pub(super) fn sort(job: &Job, digit_bits: u32) -> Sorted {
     let mut sorted = Sorted::new(job);
     sort_by_digit(job, None, &sorted, || digit(0));
     let mut spare = None;
-    for shift in (digit_bits..=job.rows.ilog2()).step_by(digit_bits as usize) {
+    for shift in (digit_bits..=job.greatest_key().ilog2()).step_by(digit_bits as usize) {
         let to = spare.unwrap_or_else(|| Sorted::new(job));
         sort_by_digit(job, Some(&sorted), &to, || digit(shift));
         spare = Some(std::mem::replace(&mut sorted, to));

@@ -3,11 +3,11 @@
 use cubecl::prelude::*;
 
 use super::Job;
-use super::bounds::{index_types, missing};
-use super::fill::Fill;
+use super::bounds::index_types;
 use super::items::Items;
 use crate::gpu::limits::cube_dim;
-use crate::gpu::tensor::{FlatTensor, buffer, sequence, types};
+use crate::gpu::poison::marker;
+use crate::gpu::tensor::{FlatTensor, buffer, scratch, sequence, types};
 use crate::gpu::view::FlatView;
 
 /// With a reduction's `winners`, an item reads zero where it has not won.
@@ -18,9 +18,10 @@ pub(super) fn run(
     output: &FlatTensor,
 ) {
     let dtype = output.tensor.dtype;
-    if job.rows == 0 {
-        return Fill { table: None, otherwise: missing(dtype), output }.run(job.limits);
-    }
+    // An empty buffer cannot be bound. No unit reads the one that stands in for it.
+    let unread = (job.rows == 0).then(|| scratch(output.tensor, 8, dtype));
+    let unread = unread.as_ref().map(FlatTensor::list);
+    let (table, winners) = unread.as_ref().map_or((table, winners), |unread| (unread, None));
     let vector = job.vector_size([table, winners.unwrap_or(table)]);
     let vectors = output.elements() / vector;
     let [index, wide] = index_types(job.indices.tensor.dtype);
@@ -35,7 +36,7 @@ pub(super) fn run(
             table.view(vector),
             sequence(winners.map(|winners| winners.view(vector))),
             buffer(output.tensor),
-            missing(dtype),
+            marker(dtype),
             types([dtype, index, wide]),
         );
     }
@@ -47,18 +48,22 @@ fn read_rows<E: Numeric, I: Numeric, W: Numeric, N: Size>(
     table: &FlatView<E, N>,
     winners: &Sequence<FlatView<i32, N>>,
     output: &mut [Vector<E, N>],
-    missing: InputScalar,
+    marker: InputScalar,
     #[define(E, I, W)] _types: [ElemType; 3],
 ) {
     if ABSOLUTE_POS < items.vectors {
         let (slab, item, column) = items.locate(ABSOLUTE_POS);
-        let row = items.row::<W>(item, ABSOLUTE_POS);
-        let flat = items.flat_in_table(slab, min(row, items.rows - 1), column);
-        let mut value = table.vector(flat);
-        if winners.len().comptime() > 0 {
-            let has_won = winners[0usize].vector(flat).equal(&Vector::new(item as i32 + 1));
-            value = select_many(has_won, value, Vector::new(E::from_int(0)));
+        let key = items.key::<W>(item, ABSOLUTE_POS);
+        let zeros = Vector::new(E::from_int(0));
+        let mut value = select(key == items.bounds.rows, zeros, Vector::new(marker.get::<E>()));
+        if key < items.bounds.rows {
+            let flat = items.flat_in_table(slab, key, column);
+            value = table.vector(flat);
+            if winners.len().comptime() > 0 {
+                let has_won = winners[0usize].vector(flat).equal(&Vector::new(item as i32 + 1));
+                value = select_many(has_won, value, zeros);
+            }
         }
-        output[ABSOLUTE_POS] = select(row < items.rows, value, Vector::new(missing.get::<E>()));
+        output[ABSOLUTE_POS] = value;
     }
 }

@@ -1,4 +1,5 @@
-//! Reduces each group of sorted items into its row, in a fixed order and without atomics.
+//! Reduces each group of sorted items into its row, in a fixed order and without atomics. If
+//! any index is bad, the units poison the whole table instead.
 
 use burn_core::tensor::DType;
 use cubecl::prelude::*;
@@ -7,10 +8,10 @@ use super::Job;
 use super::groups::{Groups, GroupsLaunch};
 use super::keys::Sorted;
 use super::total::{Table, Target, Total};
-use crate::algebra::dtype::accumulator;
 use crate::algebra::tree::INDEX_BLOCK as BLOCK;
 use crate::call::Reduce;
-use crate::gpu::limits::cube_dim;
+use crate::gpu::limits::{UNITS, cube_dim};
+use crate::gpu::poison::POISONED_BY_UNIT;
 use crate::gpu::tensor::{FlatTensor, buffer, scratch, sequence, types};
 use crate::gpu::view::FlatView;
 
@@ -28,11 +29,13 @@ pub(super) fn run(
     let needs_blocks = target.reduction.reduce != Reduce::Last;
     let levels = if needs_blocks { job.items.ilog(BLOCK) as usize } else { 0 };
     let slots = |level: usize| count.div_ceil(BLOCK.pow(level as u32));
-    let wide = accumulator(dtype, dtype);
+    let wide = target.accumulator();
     let stored_levels = if stores_blocks { levels } else { 0 };
     let block_vectors = (1..=stored_levels).map(slots).sum::<usize>() * vectors_per_index;
     let list = |dtype: DType| scratch(values.tensor, block_vectors.max(1) * vector, dtype);
     let (totals, winners) = (list(wide), target.winners.map(|_| list(DType::I32)));
+    let spills = (target.reduction.reduce == Reduce::Mean).then(|| list(wide));
+    let table_vectors = target.table.elements() / vector;
 
     // The last launch, for the groups themselves, has a slot for each item as level 0 would.
     for level in (1..=stored_levels).chain([0]) {
@@ -47,19 +50,25 @@ pub(super) fn run(
             job.shared,
             stored_levels,
         );
-        let block_winners = sequence(winners.as_ref().map(buffer));
-        let parts = PartsLaunch::new(values.view(vector), buffer(&totals), block_winners);
+        let parts = PartsLaunch::new(
+            values.view(vector),
+            buffer(&totals),
+            sequence(spills.as_ref().map(buffer)),
+            sequence(winners.as_ref().map(buffer)),
+        );
+        let poisoners = if level == 0 { table_vectors.div_ceil(POISONED_BY_UNIT) } else { 0 };
         // SAFETY: sorted entries are read below `count`, each names an item that exists, only rows
         // below `rows` are written, and the blocks have room for each slot of each level.
         unsafe {
             reduce_groups::launch_unchecked(
                 &values.tensor.client,
-                job.limits.grid_of_units(slots(level) * vectors_per_index),
+                job.limits.grid_of_units(poisoners.max(slots(level) * vectors_per_index)),
                 cube_dim(),
                 vector,
                 groups,
                 parts,
                 target.bind(vector),
+                table_vectors,
                 level,
                 levels,
                 types([dtype, wide]),
@@ -74,10 +83,19 @@ fn reduce_groups<E: Numeric, A: Numeric, N: Size>(
     groups: &Groups,
     parts: &mut Parts<E, A, N>,
     table: &mut Table<E, N>,
+    table_vectors: usize,
     #[comptime] level: usize,
     #[comptime] levels: usize,
     #[define(E, A)] _types: [ElemType; 2],
 ) {
+    if groups.has_bad_index() {
+        if level == 0 {
+            for flat in range_stepped(ABSOLUTE_POS, table_vectors, CUBE_COUNT * UNITS) {
+                table.poison(flat);
+            }
+        }
+        terminate!();
+    }
     // Neighbouring units take neighbouring columns, and then neighbouring slots.
     let width = if groups.shared { groups.inner } else { 1usize.runtime() };
     let slots = groups.slots(level);
@@ -132,6 +150,8 @@ fn reduce_groups<E: Numeric, A: Numeric, N: Size>(
 struct Parts<E: Numeric, A: Numeric, N: Size> {
     values: FlatView<E, N>,
     totals: Box<[Vector<A, N>]>,
+    /// Only for a mean.
+    spills: Sequence<Box<[Vector<A, N>]>>,
     /// Only if the call keeps its winners.
     winners: Sequence<Box<[Vector<i32, N>]>>,
 }
@@ -151,14 +171,18 @@ impl<E: Numeric, A: Numeric, N: Size> Parts<E, A, N> {
         if level == 0 {
             let item = groups.item(at);
             let values = self.values.vector(groups.flat(lane, item, groups.items));
-            Total::<A, N>::of_item::<E>(values, item)
+            Total::<A, N>::of_item::<E>(values, item, reduce)
         } else if comptime![level <= groups.stored_levels] {
             let block = groups.block(at, vector_id, level);
+            let mut spills = Vector::new(A::from_int(0));
+            if self.spills.len().comptime() > 0 {
+                spills = self.spills[0usize][block];
+            }
             let mut winners = Vector::new(0i32);
             if self.winners.len().comptime() > 0 {
                 winners = self.winners[0usize][block];
             }
-            Total::<A, N> { values: self.totals[block], winners }
+            Total::<A, N> { values: self.totals[block], spills, winners }
         } else {
             self.reduce_block(groups, at, lane, vector_id, level, reduce)
         }
@@ -184,6 +208,9 @@ impl<E: Numeric, A: Numeric, N: Size> Parts<E, A, N> {
 
     fn store(&mut self, block: usize, total: &Total<A, N>) {
         self.totals[block] = total.values;
+        if self.spills.len().comptime() > 0 {
+            self.spills.index_mut(0usize)[block] = total.spills;
+        }
         if self.winners.len().comptime() > 0 {
             self.winners.index_mut(0usize)[block] = total.winners;
         }

@@ -17,7 +17,7 @@ static TUNER: Tuner = Tuner::new(module_path!(), &CANDIDATES);
 pub(super) fn fastest_digit(job: &Job) -> u32 {
     let (tuning, count) = (job.limits.tuning, job.indices.elements());
     // A key of one digit needs no second list, which a shorter digit would.
-    if count < tuning.tuned_from || job.rows.ilog2() < tuning.digit_bits {
+    if count < tuning.tuned_from || job.greatest_key().ilog2() < tuning.digit_bits {
         return tuning.digit_bits;
     }
     let bits = |place: usize| CANDIDATES[place].1(tuning).digit_bits;
@@ -25,6 +25,6 @@ pub(super) fn fastest_digit(job: &Job) -> u32 {
         radix_sort::sort(job, bits(place));
         true
     };
-    let class = format!("{:?}", [count, job.rows + 1].map(usize::next_power_of_two));
+    let class = format!("{:?}", [count, job.greatest_key() + 1].map(usize::next_power_of_two));
     bits(TUNER.fastest(job.indices.tensor, &class, &trial))
 }

@@ -16,6 +16,7 @@ mod walk;
 use burn_cubecl::kernel::cast;
 use burn_cubecl::tensor::CubeTensor;
 
+use super::check_offsets::poison_if_bad;
 use super::limits::Limits;
 use super::tensor;
 use crate::call::layout::DimOrder;
@@ -54,5 +55,9 @@ pub(super) fn run(
             true => CubeTensor { dtype: spec.dtype, ..output },
             false => cast(output, spec.dtype),
         };
-    Ok(outputs.into_iter().zip(specs).map(finish).collect())
+    let outputs = Vec::from_iter(outputs.into_iter().zip(specs).map(finish));
+    if let Some(offsets) = job.sequences.offsets {
+        poison_if_bad(offsets, job.sizes.len, &outputs, limits);
+    }
+    Ok(outputs)
 }

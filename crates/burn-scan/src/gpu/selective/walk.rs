@@ -20,7 +20,7 @@ type Quad<A> = Vector<A, Const<QUAD>>;
 pub(super) fn starts(job: &Job, first_state: usize, backward: bool) -> CubeTensor {
     let (values, edge) = match backward {
         true => (&job.inputs[5], Some(&job.inputs[6])),
-        false => (&job.inputs[0], job.sequences.initial),
+        false => (&job.inputs[0], job.sequences.state),
     };
     let (edge, delta) = (edge.filter(|_| job.sizes.entries > 0), &job.inputs[1]);
     let size = [job.spans.count, job.sizes.channels * job.layout.states];
@@ -54,7 +54,7 @@ pub(super) fn starts(job: &Job, first_state: usize, backward: bool) -> CubeTenso
     };
     let call = ScanCall {
         reverse: backward,
-        ..ScanCall::new(OperatorId::Recurrence, Dims::only(0), job.accumulator)
+        ..ScanCall::new(OperatorId::LogGateRecurrence, Dims::only(0), job.accumulator)
     };
     let (spec, restarts) = (Spec::of(&totals), restarts[usize::from(backward)].clone());
     scan::run(&call, vec![totals, gates, restarts], &[spec], job.limits).swap_remove(0)
@@ -208,8 +208,9 @@ impl<A: Float> Channel<A> {
     }
 }
 
-/// Gives each span the total and the gates of the span that the walk takes before it. A span at its
-/// sequence's edge gets the states there instead, so an inclusive scan gives what each starts from.
+/// Gives each span the total of the span that the walk takes before it, and the logarithms of that one's
+/// gates. A span at its sequence's edge gets the states there instead, so an inclusive scan gives what
+/// each starts from.
 #[cube(launch_unchecked)]
 fn total_spans<X: Numeric, T: Numeric, S: Numeric, A: Float>(
     shape: &Shape,
@@ -261,8 +262,11 @@ fn total_spans<X: Numeric, T: Numeric, S: Numeric, A: Float>(
             }
             #[unroll]
             for quad in 0..quads {
-                gates.index_mut(0usize)[channel.place(shape, number, quad)] =
-                    select(is_cut, Vector::new(A::from_int(0)), channel.gates(quad, elapsed));
+                gates.index_mut(0usize)[channel.place(shape, number, quad)] = select(
+                    is_cut,
+                    Vector::new(A::from_int(0)),
+                    channel.a[quad] * Vector::new(elapsed),
+                );
             }
         }
         channel.store(shape, totals, 0usize, number);

@@ -3,7 +3,6 @@
 use burn_core::tensor::DType;
 
 use super::{are_equal, on_cpu, real_limits, run};
-use crate::call::IndexAction;
 use crate::call::fixtures::Fixture;
 use crate::gpu::limits::Limits;
 use crate::gpu::tuning::Tuning;
@@ -15,12 +14,16 @@ fn every_sort_gives_the_cpus_sums() {
     let with_scanned_counts = Tuning { few_sort_tiles: 0, ..by_digit };
     // Blocks of two levels in a row of few, and keys of three digits.
     for (rows, items) in [(3, 9001), (70_000, 4097), (300, 17), (5, 16)] {
-        for action in [IndexAction::Add, IndexAction::AddToZeros { len: rows }] {
-            let fixture = Fixture::index(action, [1, rows, 4], items, DType::F32);
+        let [_, sums @ ..] = Fixture::indexing([1, rows, 4], items, DType::F32);
+        for fixture in sums {
             let expected = on_cpu(&fixture);
             for tuning in [by_rank, by_digit, with_scanned_counts] {
                 let got = run(&fixture, Limits { tuning, ..real_limits() });
-                assert!(are_equal(&got, &expected), "{action:?}, {items} into {rows}, {tuning:?}");
+                assert!(
+                    are_equal(&got, &expected),
+                    "{:?}, {items} into {rows}, {tuning:?}",
+                    fixture.call
+                );
             }
         }
     }

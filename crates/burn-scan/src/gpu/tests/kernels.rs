@@ -5,7 +5,6 @@ use burn_cubecl::tensor::CubeTensor;
 
 use super::{F32_SUM, LARGE_GPU, lanes, real_limits, run, upload};
 use crate::algebra::OperatorId;
-use crate::call::IndexAction;
 use crate::call::fixtures::Fixture;
 use crate::gpu::limits::Limits;
 use crate::gpu::scan::launch::plan::Plan;
@@ -18,8 +17,7 @@ const SMALL_GPU: Limits = Limits { cubes_per_axis: 7, ..Limits::MINIMUM };
 fn the_minimum_limits_change_no_result() {
     let sums = [[5, 4500, 1], [1, 140_000, 1], [70, 100, 1], [2, 9000, 9]];
     let sums = sums.map(|shape| Fixture::scan(OperatorId::Sum, shape, DType::F32, None));
-    let indexing = [IndexAction::Read, IndexAction::Add]
-        .map(|action| Fixture::index(action, [1, 300, 1], 33_000, DType::F32));
+    let indexing = Fixture::indexing([1, 300, 1], 33_000, DType::F32);
     let positions = Fixture::scan(OperatorId::MaxWithPositions, [2, 4500, 1], DType::F32, None);
     for fixture in sums.iter().chain(&indexing).chain([&positions]) {
         assert!(run(fixture, SMALL_GPU) == run(fixture, real_limits()), "{:?}", fixture.call);
@@ -62,8 +60,8 @@ fn an_operator_with_more_tensors_than_bindings_takes_several_launches() {
 fn a_kernel_that_is_compiled_for_its_options_gives_the_cpus_results() {
     let limits =
         Limits { tuning: Tuning { specialised_from: 0, ..Tuning::LARGE_GPU }, ..real_limits() };
-    for (&operator, options) in
-        OperatorId::ALL.iter().flat_map(|operator| [(operator, false), (operator, true)])
+    for (operator, options) in
+        OperatorId::of_floats().flat_map(|operator| [(operator, false), (operator, true)])
     {
         let mut fixture = Fixture::scan(operator, [600, 4, 1], DType::F32, Some(BoolStore::U32));
         let crate::call::Call::Scan(call) = &mut fixture.call else { unreachable!() };

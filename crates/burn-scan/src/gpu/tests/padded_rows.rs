@@ -101,7 +101,7 @@ fn sums_of_padded_columns_are_exact_under_each_strategy() {
 
 #[test]
 fn every_operator_skips_the_padding_of_each_input() {
-    for &operator in OperatorId::ALL {
+    for operator in OperatorId::of_floats() {
         let mut fixture = Fixture::scan(operator, [2, 40, 5], DType::F32, Some(BoolStore::U32));
         let Call::Scan(call) = &mut fixture.call else { unreachable!() };
         call.chunk = Some(17);
@@ -113,12 +113,12 @@ fn every_operator_skips_the_padding_of_each_input() {
 
 #[test]
 fn indexing_skips_the_padding() {
-    use IndexAction::*;
-
     // Without a sort, with a sort by rank, and with a radix sort.
     for (items, columns) in [(9, 5), (300, 12), (9000, 3)] {
-        for action in [Read, ReadWon, Add, AddToZeros { len: 7 }] {
-            let mut fixture = Fixture::index(action, [2, 7, columns], items, DType::F32);
+        let won = Fixture::index(IndexAction::ReadWon, [2, 7, columns], items, DType::F32);
+        for mut fixture in
+            Fixture::indexing([2, 7, columns], items, DType::F32).into_iter().chain([won])
+        {
             assert_exact(&fixture, real_limits());
             // An index for each value, so that the indices are padded too.
             let list = Vec::from_iter(fixture.inputs.pop().expect("indices").iter::<i32>());

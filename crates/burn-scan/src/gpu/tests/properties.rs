@@ -15,8 +15,8 @@ const TUNINGS: [Tuning; 3] =
 
 #[test]
 fn split_lanes_give_the_cpus_results() {
-    let sums = std::iter::repeat_n(&OperatorId::Sum, 6);
-    for (seed, &operator) in OperatorId::ALL.iter().chain(sums).enumerate() {
+    let sums = std::iter::repeat_n(OperatorId::Sum, 6);
+    for (seed, operator) in OperatorId::of_floats().chain(sums).enumerate() {
         let mut fixture = Fixture::random_scan(operator, seed as u64, 30_000, DType::F32);
         if let Some(mask) = fixture.inputs.pop_if(|input| input.dtype().is_bool()) {
             fixture.inputs.push(mask.convert_dtype(DType::Bool(BoolStore::U32)));

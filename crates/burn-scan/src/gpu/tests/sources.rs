@@ -16,7 +16,7 @@ use rayon::prelude::*;
 use super::{LARGE_GPU, emitter, upload};
 use crate::algebra::OperatorId;
 use crate::call::fixtures::Fixture;
-use crate::call::{Call, IndexAction, Spec};
+use crate::call::{Call, Spec};
 use crate::gpu::record::{FILE, Input, Record};
 
 /// A dtype that the tests use on wgpu, and one that only these runtimes have.
@@ -33,17 +33,20 @@ const BOOLS: (DType, DType) = (DType::Bool(BoolStore::U32), DType::Bool(BoolStor
 /// `None` if the call has no `from`.
 fn with_dtype(record: &Record, (from, to): (DType, DType)) -> Option<Record> {
     let mut record = record.clone();
-    let mut call = Call::decode(&record.words).expect("a call");
-    let output = match &mut call {
+    let output = match &mut record.call {
         Call::Scan(call) => Some(&mut call.dtype),
         Call::Offsets(call) => Some(&mut call.dtype),
         Call::Decode(call) => Some(&mut call.dtype),
         Call::Selective(call) => Some(&mut call.dtype),
-        Call::Index(_) | Call::Reduce(_) | Call::Search(_) | Call::Interleave(_) => None,
+        Call::CheckOffsets(_)
+        | Call::Index(_)
+        | Call::Reduce(_)
+        | Call::Search(_)
+        | Call::Interleave(_) => None,
     };
     let dtypes = record.inputs.iter_mut().map(|input| &mut input.dtype).chain(output);
     let replaced = dtypes.filter(|dtype| **dtype == from).map(|dtype| *dtype = to).count();
-    (replaced > 0).then(|| Record { words: call.encode(), ..record })
+    (replaced > 0).then_some(record)
 }
 
 fn tensor(input: &Input, client: &Client) -> CubeTensor {
@@ -62,7 +65,7 @@ fn replay(record: &Record, client: &Client) -> bool {
     let _held = Vec::from_iter(held.map(|(tensor, _)| tensor.clone()));
     client.exclusive(|| ()).expect("a working device");
 
-    let call = Call::decode(&record.words).expect("a call");
+    let call = record.call;
     let specs = Vec::from_iter(inputs.iter().map(Spec::of));
     let outputs = call.outputs(&specs).expect("a valid call");
     // Some tests ask for more scratch than their limits allow.
@@ -99,7 +102,7 @@ fn a_scan_and_a_sum_at_indices_of_bf16_are_emitted() {
     let (client, kernels) = emitter::open(0);
     for fixture in [
         Fixture::scan(OperatorId::Sum, [1, 140_000, 1], DType::F16, None),
-        Fixture::index(IndexAction::Add, [1, 300, 4], 9000, DType::F16),
+        Fixture::add([1, 300, 4], 9000, DType::F16),
     ] {
         let record = Record::new(&fixture.call, &upload(&fixture), LARGE_GPU);
         replay(&with_dtype(&record, STAND_INS[0]).expect("halves"), &client);

@@ -7,8 +7,8 @@ use burn_core::tensor::{BoolStore, DType};
 
 use super::{are_equal, download, on_cpu, real_limits, run, upload};
 use crate::algebra::OperatorId;
+use crate::call::Call;
 use crate::call::fixtures::Fixture;
-use crate::call::{Call, IndexAction};
 use crate::gpu::index;
 use crate::gpu::limits::Limits;
 use crate::gpu::scan::launch::job::Job;
@@ -73,7 +73,7 @@ fn every_candidate_of_a_scan_gives_the_cpus_results_and_its_trial_changes_no_inp
 
 #[test]
 fn every_candidate_of_a_sort_gives_the_cpus_sums() {
-    let fixture = Fixture::index(IndexAction::Add, [1, 70_000, 4], 9001, DType::F32);
+    let fixture = Fixture::add([1, 70_000, 4], 9001, DType::F32);
     for (name, adjust) in index::tune::CANDIDATES {
         let tuning = Tuning { tuned_from: usize::MAX, ..adjust(EAGER) };
         assert!(are_equal(&run(&fixture, limits(tuning)), &on_cpu(&fixture)), "{name}");
@@ -84,7 +84,7 @@ fn every_candidate_of_a_sort_gives_the_cpus_sums() {
 fn the_call_that_tunes_gives_the_cpus_results() {
     for fixture in [
         Fixture::scan(OperatorId::Sum, [2, 90_000, 1], DType::F32, None),
-        Fixture::index(IndexAction::Add, [1, 70_000, 4], 9001, DType::F32),
+        Fixture::add([1, 70_000, 4], 9001, DType::F32),
     ] {
         assert!(are_equal(&run(&fixture, limits(EAGER)), &on_cpu(&fixture)), "{:?}", fixture.call);
     }

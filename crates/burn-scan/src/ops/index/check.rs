@@ -2,13 +2,14 @@
 
 use burn_core::tensor::{Int, Tensor, TensorData};
 
+use super::Indexing;
 use crate::call::IndexError;
 
-/// Checks that every index lies in `[-len, len)`, on any backend.
+/// Checks that every index lies in `0..len`, on any backend.
 ///
 /// This waits for the device and reads the indices back. It is how to get an error on a GPU, where
 /// the operators themselves [never wait](crate#indices). A browser cannot wait for its GPU: use
-/// [`check_indices_async`] there.
+/// [`check_indices_async`] there. [`Indexing::check`] also allows for ignored and negative indices.
 ///
 /// # Errors
 ///
@@ -19,7 +20,7 @@ use crate::call::IndexError;
 /// ```
 /// use burn::tensor::{Device, Int, Tensor};
 ///
-/// let indices = Tensor::<1, Int>::from_ints([0, -3, 2], &Device::flex());
+/// let indices = Tensor::<1, Int>::from_ints([0, 1, 2], &Device::flex());
 /// assert!(burn_scan::check_indices(&indices, 3).is_ok());
 /// assert!(burn_scan::check_indices(&indices, 2).is_err());
 /// ```
@@ -27,7 +28,7 @@ pub fn check_indices<const D: usize>(
     indices: &Tensor<D, Int>,
     len: usize,
 ) -> Result<(), IndexError> {
-    check_data(&indices.to_data(), len)
+    Indexing::along(0).check(indices, len)
 }
 
 /// [`check_indices`], which awaits the device and does not block.
@@ -55,15 +56,55 @@ pub async fn check_indices_async<const D: usize>(
     indices: &Tensor<D, Int>,
     len: usize,
 ) -> Result<(), IndexError> {
-    let data = indices.to_data_async().await;
-    check_data(&data.expect("burn_scan::check_indices_async: cannot read the indices"), len)
+    Indexing::along(0).check_async(indices, len).await
 }
 
-fn check_data(data: &TensorData, len: usize) -> Result<(), IndexError> {
-    let check = |index: i128| IndexError::check(index, len);
-    if data.dtype().is_uint() {
-        data.iter::<u64>().map(i128::from).try_for_each(check)
-    } else {
-        data.iter::<i64>().map(i128::from).try_for_each(check)
+impl Indexing {
+    /// [`check_indices`] under these options. The dim plays no part.
+    ///
+    /// # Errors
+    ///
+    /// The first index, in row-major order, that is out of range and not ignored.
+    ///
+    /// # Example
+    ///
+    /// ```
+    /// # use burn::tensor::{Device, Int, Tensor};
+    /// # use burn_scan::Indexing;
+    /// let labels = Tensor::<1, Int>::from_ints([2, -100], &Device::flex());
+    /// assert!(Indexing::along(1).ignore(-100).check(&labels, 3).is_ok());
+    /// ```
+    pub fn check<const D: usize>(
+        self,
+        indices: &Tensor<D, Int>,
+        len: usize,
+    ) -> Result<(), IndexError> {
+        self.check_data(&indices.to_data(), len)
+    }
+
+    /// [`check_indices_async`] under these options.
+    ///
+    /// # Errors
+    ///
+    /// The first index, in row-major order, that is out of range and not ignored.
+    ///
+    /// # Panics
+    ///
+    /// If the device fails to read the indices back.
+    pub async fn check_async<const D: usize>(
+        self,
+        indices: &Tensor<D, Int>,
+        len: usize,
+    ) -> Result<(), IndexError> {
+        let data = indices.to_data_async().await;
+        self.check_data(&data.expect("burn_scan: cannot read the indices to check them"), len)
+    }
+
+    fn check_data(self, data: &TensorData, len: usize) -> Result<(), IndexError> {
+        if data.dtype().is_uint() {
+            self.rule.check(data.iter::<u64>().map(i128::from), len)
+        } else {
+            self.rule.check(data.iter::<i64>().map(i128::from), len)
+        }
     }
 }

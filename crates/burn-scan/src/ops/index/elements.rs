@@ -1,12 +1,15 @@
 //! An index for each element.
 
 use burn_core::tensor::kind::{Basic, Numeric};
-use burn_core::tensor::{AsIndex, Int, Tensor};
+use burn_core::tensor::{Int, Tensor};
+
+use super::Indexing;
+use crate::call::Reduction;
 
 /// One element of `x` for each index: on dim 1, `y[i, j, k] = x[i, indices[i, j, k], k]`.
 ///
-/// Takes Float, Int and Bool tensors, and follows [the index rule](crate#indices). Unlike in Burn's
-/// `gather`, a negative index counts from the end: mask an ignored label such as -100 first.
+/// Takes Float, Int and Bool tensors, and follows [the index rule](crate#indices). For an ignored
+/// label such as -100, see [`Indexing::ignore`].
 ///
 /// # Gradient
 ///
@@ -31,10 +34,10 @@ use burn_core::tensor::{AsIndex, Int, Tensor};
 #[must_use]
 pub fn gather<const D: usize, K: Basic>(
     x: Tensor<D, K>,
-    dim: impl AsIndex,
+    dim: impl Into<Indexing>,
     indices: Tensor<D, Int>,
 ) -> Tensor<D, K> {
-    super::apply("gather", x, dim, indices, None)
+    super::read("gather", x, dim.into(), indices)
 }
 
 /// `x` with each value added at its index: on dim 1, `y[i, indices[i, j, k], k] += values[i, j, k]`.
@@ -65,9 +68,9 @@ pub fn gather<const D: usize, K: Basic>(
 #[must_use]
 pub fn scatter_add<const D: usize, K: Numeric>(
     x: Tensor<D, K>,
-    dim: impl AsIndex,
+    dim: impl Into<Indexing>,
     indices: Tensor<D, Int>,
     values: Tensor<D, K>,
 ) -> Tensor<D, K> {
-    super::apply("scatter_add", x, dim, indices, Some(values))
+    super::write("scatter_add", [x, values], dim.into(), indices, Reduction::ADD)
 }

@@ -1,11 +1,10 @@
 //! Reducing the values that name one element.
 
 use burn_core::tensor::kind::Basic;
-use burn_core::tensor::{AsIndex, Int, Tensor};
+use burn_core::tensor::{Int, Tensor};
 
-use crate::backends::run_one;
-use crate::call::refusal::or_panic;
-use crate::call::{Call, ReduceCall, Reduction, is_tracked, resolve_dim};
+use super::Indexing;
+use crate::call::Reduction;
 
 /// `x` with the slices of `values` [reduced](crate::Reduce) into it at `indices` along `dim`:
 /// `y[.., i, ..]` is made of `x[.., i, ..]` and each `values[.., j, ..]` with `indices[j] == i`.
@@ -39,12 +38,12 @@ use crate::call::{Call, ReduceCall, Reduction, is_tracked, resolve_dim};
 #[must_use]
 pub fn index_reduce<const D: usize, K: Basic>(
     x: Tensor<D, K>,
-    dim: impl AsIndex,
+    dim: impl Into<Indexing>,
     indices: Tensor<1, Int>,
     values: Tensor<D, K>,
     reduce: impl Into<Reduction>,
 ) -> Tensor<D, K> {
-    apply("index_reduce", [x, values], dim, indices, reduce.into())
+    super::write("index_reduce", [x, values], dim.into(), indices, reduce.into())
 }
 
 /// [`index_reduce`] with an index for each value: on dim 1, `y[i, n, k]` is made of `x[i, n, k]` and
@@ -72,26 +71,10 @@ pub fn index_reduce<const D: usize, K: Basic>(
 #[must_use]
 pub fn scatter_reduce<const D: usize, K: Basic>(
     x: Tensor<D, K>,
-    dim: impl AsIndex,
+    dim: impl Into<Indexing>,
     indices: Tensor<D, Int>,
     values: Tensor<D, K>,
     reduce: impl Into<Reduction>,
 ) -> Tensor<D, K> {
-    apply("scatter_reduce", [x, values], dim, indices, reduce.into())
-}
-
-#[track_caller]
-fn apply<const D: usize, const I: usize, K: Basic>(
-    function: &str,
-    x_and_values: [Tensor<D, K>; 2],
-    dim: impl AsIndex,
-    indices: Tensor<I, Int>,
-    reduction: Reduction,
-) -> Tensor<D, K> {
-    let dim = or_panic(function, resolve_dim(dim.as_index(), D));
-    let mut inputs = Vec::from(x_and_values.map(Tensor::into_dispatch));
-    let winners = reduction.reduce.selects() && inputs.iter().any(is_tracked::<D>);
-    inputs.push(indices.into_dispatch());
-    let output = run_one(&Call::Reduce(ReduceCall { reduction, dim, winners }), inputs);
-    Tensor::from_dispatch(or_panic(function, output))
+    super::write("scatter_reduce", [x, values], dim.into(), indices, reduce.into())
 }

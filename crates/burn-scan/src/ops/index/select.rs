@@ -3,8 +3,9 @@
 use burn_core::tensor::kind::Basic;
 use burn_core::tensor::{AsIndex, DType, Device, Int, Tensor};
 
+use super::Indexing;
 use crate::call::refusal::{Result, or_panic, require};
-use crate::call::{IndexError, resolve_dim};
+use crate::call::resolve_dim;
 
 /// The index of a [`select`]: any primitive integer, or a `Tensor<1, Int>` of one element.
 ///
@@ -43,7 +44,10 @@ macro_rules! host_indices {
 host_indices!(i8, i16, i32, i64, isize, u8, u16, u32, u64, usize);
 
 fn host_index(index: i128, len: usize, device: &Device) -> Result<Tensor<1, Int>> {
-    IndexError::check(index, len)?;
+    require!(
+        (-(len as i128)..len as i128).contains(&index),
+        "index {index} is out of range for length {len}: expected [-{len}, {len})"
+    );
     let dtype = i32::try_from(index).map_or(DType::I64, |_| DType::I32);
     // An upload would end the capture of a graph.
     Ok(Tensor::full([1], index as i64, (device, dtype)))
@@ -51,8 +55,9 @@ fn host_index(index: i128, len: usize, device: &Device) -> Result<Tensor<1, Int>
 
 /// The slice of `x` at `index` along `dim`, without that dim: `y[.., ..] = x[.., index, ..]`.
 ///
-/// Takes Float, Int and Bool tensors, and follows [the index rule](crate#indices). An index tensor
-/// is never read back. `R` is `D - 1`, but Burn has no rank 0, so rank 1 gives shape `[1]`.
+/// Takes Float, Int and Bool tensors, and a negative index counts from the end. An index tensor is
+/// never read back, so on a GPU one that is out of range [reads NaN](crate#indices). `R` is `D - 1`,
+/// but Burn has no rank 0, so rank 1 gives shape `[1]`.
 ///
 /// # Gradient
 ///
@@ -92,7 +97,7 @@ pub fn select<const D: usize, const R: usize, K: Basic>(
         Ok((dim, indices))
     };
     let (dim, indices) = or_panic("select", prepare());
-    let slice = super::apply("select", x, dim, indices, None);
+    let slice = super::read("select", x, Indexing::along(dim).wrap_negative(true), indices);
     if D == 1 {
         return slice.reshape([1; R]);
     }

@@ -1,7 +1,10 @@
 //! One list of indices that names whole slices.
 
 use burn_core::tensor::kind::{Basic, Numeric};
-use burn_core::tensor::{AsIndex, Int, Tensor};
+use burn_core::tensor::{Int, Tensor};
+
+use super::Indexing;
+use crate::call::Reduction;
 
 /// The slices of `x` at `indices` along `dim`: `y[.., j, ..] = x[.., indices[j], ..]`.
 ///
@@ -23,17 +26,17 @@ use burn_core::tensor::{AsIndex, Int, Tensor};
 ///
 /// let device = Device::flex();
 /// let table = Tensor::<2>::from_floats([[1., 2.], [3., 4.], [5., 6.]], &device);
-/// let rows = burn_scan::index_select(table, 0, Tensor::from_ints([-1, 0], &device));
+/// let rows = burn_scan::index_select(table, 0, Tensor::from_ints([2, 0], &device));
 /// assert_eq!(rows.into_data(), [[5f32, 6.], [1., 2.]].into());
 /// ```
 #[track_caller]
 #[must_use]
 pub fn index_select<const D: usize, K: Basic>(
     x: Tensor<D, K>,
-    dim: impl AsIndex,
+    dim: impl Into<Indexing>,
     indices: Tensor<1, Int>,
 ) -> Tensor<D, K> {
-    super::apply("index_select", x, dim, indices, None)
+    super::read("index_select", x, dim.into(), indices)
 }
 
 /// `x` with slices added at `indices` along `dim`: `y[.., indices[j], ..] += values[.., j, ..]`.
@@ -66,9 +69,9 @@ pub fn index_select<const D: usize, K: Basic>(
 #[must_use]
 pub fn index_add<const D: usize, K: Numeric>(
     x: Tensor<D, K>,
-    dim: impl AsIndex,
+    dim: impl Into<Indexing>,
     indices: Tensor<1, Int>,
     values: Tensor<D, K>,
 ) -> Tensor<D, K> {
-    super::apply("index_add", x, dim, indices, Some(values))
+    super::write("index_add", [x, values], dim.into(), indices, Reduction::ADD)
 }

@@ -1,8 +1,9 @@
 //! Indices of any rank that name whole slices.
 
 use burn_core::tensor::kind::Basic;
-use burn_core::tensor::{AsIndex, Int, Shape, Tensor};
+use burn_core::tensor::{Int, Shape, Tensor};
 
+use super::Indexing;
 use crate::call::refusal::{or_panic, require};
 use crate::call::{reshape, resolve_dim};
 
@@ -35,16 +36,17 @@ use crate::call::{reshape, resolve_dim};
 #[must_use]
 pub fn take<const D: usize, const I: usize, const R: usize, K: Basic>(
     x: Tensor<D, K>,
-    dim: impl AsIndex,
+    dim: impl Into<Indexing>,
     indices: Tensor<I, Int>,
 ) -> Tensor<R, K> {
+    let indexing = dim.into();
     let check = || {
         let rank = D + I - 1;
         require!(R == rank, "`x` of rank {D} and `indices` of rank {I} give rank {rank}, not {R}");
-        resolve_dim(dim.as_index(), D)
+        resolve_dim(indexing.dim, D)
     };
     let (dim, sizes) = (or_panic("take", check()), x.dims());
     let shape = Shape::from([&sizes[..dim], &indices.dims(), &sizes[dim + 1..]].concat());
-    let slices = super::apply("take", x, dim, indices.flatten::<1>(0, -1), None);
+    let slices = super::read("take", x, indexing, indices.flatten::<1>(0, -1));
     Tensor::from_dispatch(reshape(slices.into_dispatch(), shape))
 }

@@ -62,14 +62,24 @@ pub fn associative_scan<const D: usize, const N: usize, K: Basic>(
         let mask = check(&tensors, &inputs, &scan, dim)?;
         let len = tensors[0].dims()[dim];
         if len < 2 || tensors.iter().all(|tensor| tensor.dims().contains(&0)) {
-            return Ok(tensors);
+            return check_offsets(tensors, &scan, len);
         }
         drop(inputs);
         let heads = mask.map(|mask| heads(mask, dim, len, scan.reverse));
         let mut scanner = Scanner { dim, reverse: scan.reverse, combine: &mut combine };
-        Ok(scanner.scan(Elements { tensors, heads })?.tensors)
+        check_offsets(scanner.scan(Elements { tensors, heads })?.tensors, &scan, len)
     };
     or_panic("associative_scan", work())
+}
+
+fn check_offsets<const D: usize, const N: usize, K: Basic>(
+    results: [Tensor<D, K>; N],
+    scan: &Scan,
+    len: usize,
+) -> Result<[Tensor<D, K>; N]> {
+    let checked = results.into_iter().map(|result| scan.check_offsets(result, len));
+    let mut checked = checked.collect::<Result<Vec<_>>>()?;
+    Ok(std::array::from_fn(|_| checked.remove(0)))
 }
 
 /// Gives the mask of the scan's cuts, if it has any.

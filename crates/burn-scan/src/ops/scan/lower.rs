@@ -31,7 +31,7 @@ impl Scan {
     }
 
     pub(super) fn run(
-        self,
+        &self,
         operator: OperatorId,
         inputs: Vec<DispatchTensor>,
     ) -> Result<Vec<DispatchTensor>> {
@@ -44,14 +44,15 @@ impl Scan {
             reverse: self.reverse,
             chunk: self.chunk,
             outputs: signature.outputs,
+            has_offsets: self.offsets.is_some(),
             ..ScanCall::new(operator, dims, wanted)
         };
         if signature.positions {
             call.position_dtype = position_dtype(&inputs[0]);
         }
         let mask = self.mask(&inputs[0], dims)?;
-        let inputs = make_readable(inputs, wanted).into_iter().chain(mask);
-        run(&Call::Scan(call), inputs.collect())
+        let inputs = make_readable(inputs, wanted)?.into_iter().chain(mask);
+        run(&Call::Scan(call), inputs.chain(self.offsets.as_deref().cloned()).collect())
     }
 
     /// The dim of a scan that has no meaning over several, and no exclusive form.

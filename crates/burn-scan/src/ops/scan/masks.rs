@@ -2,76 +2,109 @@
 
 use burn_core::backend::ops::{BoolTensorOps, IntTensorOps};
 use burn_core::backend::{Dispatch, DispatchTensor, TensorMetadata};
-use burn_core::tensor::{DType, Shape};
+use burn_core::tensor::kind::Basic;
+use burn_core::tensor::{DType, Shape, Tensor};
 
 use super::Scan;
-use crate::backends::{require_one_device, run_one};
+use crate::backends::{admit_output, require_one_device, run_one};
 use crate::call::refusal::{Result, require};
-use crate::call::{Call, Dims, OffsetsCall, settings};
+use crate::call::{
+    Call, CheckOffsetsCall, Dims, OffsetsCall, Spec, broadcasts, require_room, settings,
+};
 
 type Mask = Option<DispatchTensor>;
 
 impl Scan {
     /// Every cut but those of `chunks`, which a scan's kernels take as shorter lanes.
     pub(super) fn mask(&self, x: &DispatchTensor, dims: Dims) -> Result<Mask> {
+        self.chunk_size()?;
+        self.mask_with(self.segment_chunk, true, x, dims)
+    }
+
+    pub(super) fn mask_of_every_cut(&self, x: &DispatchTensor, dims: Dims) -> Result<Mask> {
+        self.mask_with(self.chunk_size()?, true, x, dims)
+    }
+
+    /// The cuts at which a carried state is forgotten: those of `restarts`, and those between two
+    /// chunks of one segment. A segment's state therefore enters its first chunk.
+    pub(super) fn mask_of_restarts(&self, x: &DispatchTensor, dims: Dims) -> Result<Mask> {
+        self.mask_with(self.chunk_size()?, false, x, dims)
+    }
+
+    /// Refuses bad offsets for a `result` that was put together from several calls, on a lane of `len`.
+    pub(super) fn check_offsets<const D: usize, K: Basic>(
+        &self,
+        result: Tensor<D, K>,
+        len: usize,
+    ) -> Result<Tensor<D, K>> {
+        let Some(offsets) = self.offsets.as_deref() else {
+            return Ok(result);
+        };
+        let inputs = vec![result.into_dispatch(), offsets.clone()];
+        run_one(&Call::CheckOffsets(CheckOffsetsCall { len }), inputs).map(Tensor::from_dispatch)
+    }
+
+    /// The size of either kind of chunk.
+    fn chunk_size(&self) -> Result<Option<usize>> {
         require!(
             self.chunk.is_none() || self.segment_chunk.is_none(),
             "`chunks` and `segment_chunks` cannot be given together"
         );
-        let restarts = self.restarts.as_deref().cloned();
-        if self.offsets.is_none() && self.segment_chunk.is_none() {
+        Ok(self.chunk.or(self.segment_chunk))
+    }
+
+    /// `restarts`, with a mark every `chunk` elements, and at the offsets if it `marks_segments`.
+    fn mask_with(
+        &self,
+        chunk: Option<usize>,
+        marks_segments: bool,
+        x: &DispatchTensor,
+        dims: Dims,
+    ) -> Result<Mask> {
+        let (restarts, shape) = (self.restarts.as_deref().cloned(), x.shape());
+        if chunk.is_none() && !(marks_segments && self.offsets.is_some()) {
             return Ok(restarts);
         }
-        add_marks(restarts, self.offsets.as_deref(), self.segment_chunk, x, dims)
-    }
-
-    pub(super) fn mask_of_every_cut(&self, x: &DispatchTensor, dims: Dims) -> Result<Mask> {
-        self.add_chunks(self.mask(x, dims)?, x, dims)
-    }
-
-    /// The cuts at which a carried state is forgotten: those of restarts and of both kinds of chunks.
-    pub(super) fn mask_of_restarts(&self, x: &DispatchTensor, dims: Dims) -> Result<Mask> {
-        match self.segment_chunk {
-            Some(_) => self.mask(x, dims),
-            None => self.add_chunks(self.restarts.as_deref().cloned(), x, dims),
-        }
-    }
-
-    fn add_chunks(&self, mask: Mask, x: &DispatchTensor, dims: Dims) -> Result<Mask> {
-        match self.chunk {
-            Some(_) => add_marks(mask, None, self.chunk, x, dims),
-            None => Ok(mask),
+        let whole_lane = || Dispatch::int_zeros(Shape::new([1]), &x.device(), DType::I32.into());
+        let offsets = self.offsets.as_deref().cloned().unwrap_or_else(whole_lane);
+        let call = OffsetsCall {
+            len: dims.size(shape.as_slice()),
+            dtype: match &restarts {
+                Some(mask) => mask.dtype(),
+                None => settings(&offsets).bool_dtype.into(),
+            },
+            marks_segments,
+            chunk,
+            chunks_follow_segments: self.segment_chunk.is_some(),
+        };
+        let marks = run_one(&Call::Offsets(call), vec![offsets])?;
+        let sizes = (0..shape.rank()).map(|dim| if dims.contains(dim) { shape[dim] } else { 1 });
+        let marks = Dispatch::bool_reshape(marks, Shape::from(sizes));
+        match restarts {
+            Some(restarts) => either(marks, restarts, &shape).map(Some),
+            None => Ok(Some(marks)),
         }
     }
 }
 
-/// `restarts`, and marks at the offsets and at every `chunk` elements after each.
-fn add_marks(
-    restarts: Mask,
-    offsets: Option<&DispatchTensor>,
-    chunk: Option<usize>,
-    x: &DispatchTensor,
-    dims: Dims,
-) -> Result<Mask> {
-    let whole_lane = || Dispatch::int_zeros(Shape::new([1]), &x.device(), DType::I32.into());
-    let (offsets, shape) = (offsets.cloned().unwrap_or_else(whole_lane), x.shape());
-    let dtype = match &restarts {
-        Some(mask) => mask.dtype(),
-        None => settings(&offsets).bool_dtype.into(),
-    };
-    let len = dims.size(shape.as_slice());
-    let marks = run_one(&Call::Offsets(OffsetsCall { len, dtype, chunk }), vec![offsets])?;
-    let sizes = (0..shape.rank()).map(|dim| if dims.contains(dim) { shape[dim] } else { 1 });
-    let marks = Dispatch::bool_reshape(marks, Shape::from(sizes));
-    let Some(restarts) = restarts else {
-        return Ok(Some(marks));
-    };
+/// True where either mask is. Both must broadcast to `shape`.
+fn either(
+    marks: DispatchTensor,
+    restarts: DispatchTensor,
+    shape: &Shape,
+) -> Result<DispatchTensor> {
     require_one_device([&marks, &restarts])?;
+    let given = restarts.shape();
     require!(
-        restarts.rank() == shape.rank() && restarts.shape().broadcast(&marks.shape()).is_ok(),
+        broadcasts(given.as_slice(), shape.as_slice()),
         "`restarts` of shape {:?} does not broadcast to {:?}",
-        restarts.shape().as_slice(),
+        given.as_slice(),
         shape.as_slice()
     );
-    Ok(Some(Dispatch::bool_or(marks, restarts)))
+    let size = |dim: usize| if given[dim] == 1 { marks.shape()[dim] } else { given[dim] };
+    let joined = Spec { shape: Shape::from((0..shape.rank()).map(size)), dtype: marks.dtype() };
+    admit_output(&marks, &joined)?;
+    // Burn may expand both masks before it joins them.
+    require_room(&marks, &[&joined; 3])?;
+    Ok(Dispatch::bool_or(marks, restarts))
 }

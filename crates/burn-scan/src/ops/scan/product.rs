@@ -29,5 +29,5 @@ use crate::algebra::OperatorId;
 #[track_caller]
 #[must_use]
 pub fn cumprod<const D: usize, K: Numeric>(x: Tensor<D, K>, scan: impl Into<Scan>) -> Tensor<D, K> {
-    scan.into().apply("cumprod", OperatorId::Product, x)
+    scan.into().apply("cumprod", OperatorId::product_of(x.dtype()), x)
 }

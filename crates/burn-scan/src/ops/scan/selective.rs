@@ -18,7 +18,7 @@ use crate::call::{Call, Dims, SelectiveCall, Spec};
 /// | `u`, `delta`, `y` | `[batch, len, channels]` |
 /// | `a` | `[channels, states]` |
 /// | `b`, `c` | `[batch, len, groups * states]`; each group serves an equal run of channels |
-/// | The last states, and `initial`, which may broadcast | `[batch, channels, states]` |
+/// | The last states, and `state`, which may broadcast | `[batch, channels, states]` |
 ///
 /// Neither pass ever holds a state for every step, and every run gives the same bits. The softplus
 /// of `delta`, the skip connection and the gate are the caller's.
@@ -62,7 +62,7 @@ pub fn selective_scan(
     a: Tensor<2>,
     b: Tensor<3>,
     c: Tensor<3>,
-    initial: Option<Tensor<3>>,
+    state: Option<Tensor<3>>,
     scan: impl Into<Scan>,
 ) -> (Tensor<3>, Tensor<3>) {
     let scan = scan.into();
@@ -73,7 +73,7 @@ pub fn selective_scan(
         let call = SelectiveCall { reverse: scan.reverse, dtype, gradient: false };
         let mut inputs = Vec::from([u.clone(), delta, b, c].map(Tensor::into_dispatch));
         inputs.insert(2, a.into_dispatch());
-        inputs.extend(initial.clone().map(Tensor::into_dispatch));
+        inputs.extend(state.clone().map(Tensor::into_dispatch));
         inputs.extend(scan.offsets.as_deref().cloned());
         inputs.extend(scan.mask_of_restarts(&inputs[0], Dims::only(dim))?);
         if !u.dims().contains(&0) {
@@ -81,7 +81,7 @@ pub fn selective_scan(
         }
         let (_, [_, last]) = call.describe_scan(&Vec::from_iter(inputs.iter().map(Spec::of)))?;
         require_one_device(&inputs)?;
-        let last = unchanged(initial, &last, &u);
+        let last = scan.check_offsets(unchanged(state, &last, &u)?, u.dims()[dim])?;
         Ok((u.cast(dtype), last))
     };
     or_panic("selective_scan", work())

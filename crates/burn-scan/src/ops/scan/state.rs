@@ -1,27 +1,27 @@
 use burn_core::backend::DispatchTensor;
-use burn_core::tensor::{Bool, Int, Tensor, kind::Basic, s};
+use burn_core::tensor::{Bool, DType, Int, Tensor, kind::Basic, s};
 
 use super::Scan;
 use crate::algebra::OperatorId;
 use crate::backends::{require_one_device, run};
 use crate::call::refusal::{Result, or_panic};
-use crate::call::{Call, DecodeCall, Dims, Spec, is_tracked, position_dtype};
+use crate::call::{Call, DecodeCall, Dims, Spec, cast, is_tracked, position_dtype, require_room};
 use crate::ops::index::{index_add, index_select};
 
-/// [`linear_recurrence`](crate::linear_recurrence) of one piece of a sequence: gives every `h[t]`,
-/// and the last state, which is the `initial` of the next piece.
+/// [`linear_recurrence`](crate::linear_recurrence) of one piece of a sequence. It starts from `state`,
+/// and gives every `h[t]` and the last state, which is the `state` of the next piece.
 ///
 /// The last state has size 1 on the scanned dim, and is f32 (f64 for f64), so a sequence that is fed
 /// in pieces in half precision gives what the whole gives, but for rounding. With
-/// [`offsets`](Scan::offsets) it has an entry for each segment, and `initial` has one or as many. An
+/// [`offsets`](Scan::offsets) it has an entry for each segment, and `state` has one or as many. An
 /// empty segment hands its state on. Steps after the last offset start from zero, and have no entry.
 ///
-/// [`restarts`](Scan::restarts) and chunks start again from zero, where those of `linear_recurrence`
-/// start from `initial`. A cut lies just below its index. One at a piece's lowest index therefore
-/// forgets `initial`, or in a reverse scan makes the last state zero.
+/// A sequence's state enters its first chunk, and each later chunk starts from zero. So does the step
+/// after a [restart](Scan::restarts). A restart lies just below the index that it marks, so marking a
+/// piece's lowest index is how to forget `state`, or in a reverse scan to hand on zero.
 ///
-/// If nothing is tracked, a decoding step is one launch: that is a single step, or with offsets up
-/// to 4096 steps and no more than there are segments.
+/// If nothing is tracked, a decoding step is one launch. That is a single step, or with offsets up to
+/// 4096 segments and no more steps than segments.
 ///
 /// # Gradient
 ///
@@ -29,7 +29,7 @@ use crate::ops::index::{index_add, index_select};
 ///
 /// # Panics
 ///
-/// As `linear_recurrence` does, if `initial` has the wrong number of entries, and if the scan is
+/// As `linear_recurrence` does, if `state` has the wrong number of entries, and if the scan is
 /// exclusive, is over several dims, or has a `dtype` that changes from or to f64.
 ///
 /// # Example
@@ -48,21 +48,21 @@ use crate::ops::index::{index_add, index_select};
 pub fn linear_recurrence_with_state<const D: usize>(
     a: Tensor<D>,
     b: Tensor<D>,
-    initial: Option<Tensor<D>>,
+    state: Option<Tensor<D>>,
     scan: impl Into<Scan>,
 ) -> (Tensor<D>, Tensor<D>) {
-    or_panic("linear_recurrence_with_state", recur(a, b, initial, scan.into()))
+    or_panic("linear_recurrence_with_state", recur(a, b, state, scan.into()))
 }
 
 fn recur<const D: usize>(
     a: Tensor<D>,
     b: Tensor<D>,
-    initial: Option<Tensor<D>>,
+    state: Option<Tensor<D>>,
     scan: Scan,
 ) -> Result<(Tensor<D>, Tensor<D>)> {
     let dim = scan.single_inclusive_dim(D)?;
     let call = DecodeCall { dim, reverse: scan.reverse, dtype: scan.dtype.unwrap_or(b.dtype()) };
-    let floats = [&b, &a].into_iter().chain(&initial).cloned().map(Tensor::into_dispatch);
+    let floats = [&b, &a].into_iter().chain(&state).cloned().map(Tensor::into_dispatch);
     let mut inputs = Vec::from_iter(floats.chain(scan.offsets.as_deref().cloned()));
     let restarts = scan.mask_of_restarts(&inputs[0], Dims::only(dim))?;
     inputs.extend(restarts.clone());
@@ -76,18 +76,22 @@ fn recur<const D: usize>(
     drop(inputs);
 
     // Both outputs come from states that nothing has rounded.
-    let scan = scan.dtype(last.dtype);
+    let (scan, len) = (scan.dtype(last.dtype), b.dims()[dim]);
     let (states, last) = if b.dims().contains(&0) || last.sizes().contains(&0) {
-        (states(a, b.clone(), None, scan)?, unchanged(initial, &last, &b))
+        (scan_states(a, b.clone(), None, &scan)?, unchanged(state, &last, &b)?)
     } else if scan.offsets.is_none() && restarts.is_none() {
-        let end = if scan.reverse { 0 } else { b.dims()[dim] as i64 - 1 };
+        let end = if scan.reverse { 0 } else { len as i64 - 1 };
         let end = Tensor::full([1], end, (&b.device(), positions));
-        let states = states(a, b, initial, scan)?;
+        let states = scan_states(a, b, state, &scan)?;
         (states.clone(), index_select(states, dim, end))
     } else {
-        Segments::new(&scan, &b, restarts, dim, last).recur(a, b, initial, scan)?
+        Segments::new(&scan, &b, restarts, dim, last)?.recur(a, b, state, &scan)?
     };
-    Ok((states.cast(call.dtype), last))
+    Ok((converted(states, call.dtype)?, scan.check_offsets(last, len)?))
+}
+
+fn converted<const D: usize>(x: Tensor<D>, dtype: DType) -> Result<Tensor<D>> {
+    cast(x.into_dispatch(), dtype).map(Tensor::from_dispatch)
 }
 
 pub(super) fn pair<const D: usize>(mut outputs: Vec<DispatchTensor>) -> (Tensor<D>, Tensor<D>) {
@@ -97,23 +101,24 @@ pub(super) fn pair<const D: usize>(mut outputs: Vec<DispatchTensor>) -> (Tensor<
 
 /// The `last` states of sequences that have no steps, on the device of `beside`.
 pub(super) fn unchanged<const D: usize>(
-    initial: Option<Tensor<D>>,
+    state: Option<Tensor<D>>,
     last: &Spec,
     beside: &Tensor<D>,
-) -> Tensor<D> {
-    match initial.filter(|_| !last.sizes().contains(&0)) {
-        Some(initial) => initial.cast(last.dtype).expand(last.shape.clone()),
+) -> Result<Tensor<D>> {
+    require_room(&beside.clone().into_dispatch(), &[last])?;
+    Ok(match state.filter(|_| !last.sizes().contains(&0)) {
+        Some(state) => converted(state, last.dtype)?.expand(last.shape.clone()),
         None => Tensor::zeros(last.shape.clone(), (&beside.device(), last.dtype)),
-    }
+    })
 }
 
-fn states<const D: usize>(
+fn scan_states<const D: usize>(
     a: Tensor<D>,
     b: Tensor<D>,
-    initial: Option<Tensor<D>>,
-    scan: Scan,
+    state: Option<Tensor<D>>,
+    scan: &Scan,
 ) -> Result<Tensor<D>> {
-    let inputs = [b, a].into_iter().chain(initial).map(Tensor::into_dispatch);
+    let inputs = [b, a].into_iter().chain(state).map(Tensor::into_dispatch);
     Ok(Tensor::from_dispatch(scan.run(OperatorId::Recurrence, inputs.collect())?.swap_remove(0)))
 }
 
@@ -135,7 +140,9 @@ impl<const D: usize> Segments<D> {
         restarts: Option<DispatchTensor>,
         dim: usize,
         last: Spec,
-    ) -> Self {
+    ) -> Result<Self> {
+        // Burn's operations below keep several tensors of the states' size at once.
+        require_room(&b.clone().into_dispatch(), &[&last; 6])?;
         let (len, positions) = (b.dims()[dim] as i64, position_dtype(&b.clone().into_dispatch()));
         let [starts, ends] = match scan.offsets.as_deref() {
             Some(offsets) => {
@@ -154,7 +161,7 @@ impl<const D: usize> Segments<D> {
         if scan.reverse {
             ends.reverse();
         }
-        Self { dim, is_empty: is_empty.expand(last.shape.clone()), ends, is_cut, last }
+        Ok(Self { dim, is_empty: is_empty.expand(last.shape.clone()), ends, is_cut, last })
     }
 
     /// Adds what each initial state leaves after its first gate to `b`, and then scans from zero.
@@ -162,29 +169,30 @@ impl<const D: usize> Segments<D> {
         self,
         a: Tensor<D>,
         mut b: Tensor<D>,
-        initial: Option<Tensor<D>>,
-        scan: Scan,
+        state: Option<Tensor<D>>,
+        scan: &Scan,
     ) -> Result<(Tensor<D>, Tensor<D>)> {
         let Self { dim, last, ends: [first_steps, last_steps], is_empty, is_cut } = self;
-        let (has_initial, reverse) = (initial.is_some(), scan.reverse);
-        let initial = unchanged(initial, &last, &b);
-        if has_initial {
+        let (has_state, reverse) = (state.is_some(), scan.reverse);
+        let state = unchanged(state, &last, &b)?;
+        if has_state {
             let is_unused = match is_cut.clone().filter(|_| !reverse) {
                 Some(is_cut) => is_cut.bool_or(is_empty.clone()),
                 None => is_empty.clone(),
             };
             let gates = at(a.clone(), dim, &first_steps).cast(last.dtype).expand(last.shape);
-            let [gates, used] = [gates, initial.clone()].map(|x| x.mask_fill(is_unused.clone(), 0));
+            let [gates, used] = [gates, state.clone()].map(|x| x.mask_fill(is_unused.clone(), 0));
             // A recurrence of single steps, so that a zero gate forgets an infinite state here too.
-            let carried = states(gates, used.zeros_like(), Some(used), Scan::along(dim).chunks(1))?;
-            b = index_add(b.cast(last.dtype), dim, first_steps, carried);
+            let carried =
+                scan_states(gates, used.zeros_like(), Some(used), &Scan::along(dim).chunks(1))?;
+            b = index_add(converted(b, last.dtype)?, dim, first_steps, carried);
         }
-        let states = states(a, b, None, scan)?;
+        let states = scan_states(a, b, None, scan)?;
         let mut last = index_select(states.clone(), dim, last_steps);
         if let Some(is_cut) = is_cut.filter(|_| reverse) {
             last = last.mask_fill(is_cut, 0);
         }
-        Ok((states, last.mask_where(is_empty, initial)))
+        Ok((states, last.mask_where(is_empty, state)))
     }
 }
 

@@ -1,7 +1,7 @@
 //! Operations on a block of slots, each a loop that the compiler vectorises.
 
 use super::OperatorKernel;
-use crate::algebra::{Element, MAX_FIELDS, MAX_INPUTS, Operator, Segmented, State};
+use crate::algebra::{Element, MAX_FIELDS, MAX_INPUTS, MAX_OUTPUTS, Operator, Segmented, State};
 use crate::cpu::number::Accumulator;
 use crate::cpu::scan::matrix::{BLOCK, Matrix};
 use crate::cpu::scan::tile::TileBlocks;
@@ -13,12 +13,12 @@ pub(super) struct States<V, const N: usize = BLOCK>([[V; N]; MAX_FIELDS]);
 impl<V: Copy, const N: usize> States<V, N> {
     #[inline(always)]
     pub fn all(state: State<V>) -> Self {
-        Self([[state[0]; N], [state[1]; N], [state[2]; N]])
+        Self([[state[0]; N], [state[1]; N], [state[2]; N], [state[3]; N], [state[4]; N]])
     }
 
     #[inline(always)]
-    pub fn of([first, second, third, _]: Block<V, N>) -> Self {
-        Self([*first, *second, *third])
+    pub fn of([first, second, third, fourth, fifth]: Block<V, N>) -> Self {
+        Self([*first, *second, *third, *fourth, *fifth])
     }
 
     #[inline(always)]
@@ -27,14 +27,26 @@ impl<V: Copy, const N: usize> States<V, N> {
     }
 
     #[inline(always)]
+    pub fn field_mut(&mut self, field: usize) -> &mut [V; N] {
+        &mut self.0[field]
+    }
+
+    #[inline(always)]
     pub fn get(&self, slot: usize) -> State<V> {
-        [self.0[0][slot], self.0[1][slot], self.0[2][slot]]
+        [self.0[0][slot], self.0[1][slot], self.0[2][slot], self.0[3][slot], self.0[4][slot]]
+    }
+
+    /// Sets a slot's first `fields`.
+    #[inline(always)]
+    pub fn set(&mut self, slot: usize, state: State<V>, fields: usize) {
+        for (field, &value) in state.iter().enumerate().take(fields) {
+            self.0[field][slot] = value;
+        }
     }
 }
 
-/// The states of a block of slots, where they lie in a matrix. The padding makes a list of these
-/// cheaper to walk.
-pub(super) type Block<'a, V, const N: usize = BLOCK> = [&'a [V; N]; MAX_FIELDS.next_power_of_two()];
+/// The states of a block of slots, where they lie in a matrix.
+pub(super) type Block<'a, V, const N: usize = BLOCK> = [&'a [V; N]; MAX_FIELDS];
 
 /// One row of a block of a tile's slots.
 pub(super) struct Elements<'a, V, const N: usize = BLOCK> {
@@ -82,6 +94,33 @@ impl<O: Operator, V: Accumulator, const SEGMENTED: bool> OperatorKernel<O, V, SE
         }
     }
 
+    #[inline(always)]
+    pub(super) fn keep_outputs(
+        results: &mut [[V; BLOCK]; MAX_OUTPUTS],
+        slot: usize,
+        values: [V; MAX_OUTPUTS],
+    ) {
+        for (result, &value) in results.iter_mut().zip(&values).take(O::SIGNATURE.outputs) {
+            result[slot] = value;
+        }
+    }
+
+    /// Writes the first `outputs` of the results over the inputs.
+    #[inline(always)]
+    pub(super) fn store_outputs(
+        tile: &mut TileBlocks<V>,
+        row: usize,
+        at: usize,
+        results: &[[V; BLOCK]; MAX_OUTPUTS],
+        outputs: usize,
+    ) {
+        for (output, result) in results.iter().enumerate().take(O::SIGNATURE.outputs) {
+            if output == 0 || output < outputs {
+                tile.values[output].set(row, at, *result);
+            }
+        }
+    }
+
     /// Changes each state of a block.
     #[inline(always)]
     fn update<const N: usize>(
@@ -90,9 +129,7 @@ impl<O: Operator, V: Accumulator, const SEGMENTED: bool> OperatorKernel<O, V, SE
     ) {
         for slot in 0..N {
             let state = change(slot, states.get(slot));
-            for (field, &value) in state.iter().enumerate().take(Self::FIELDS) {
-                states.0[field][slot] = value;
-            }
+            states.set(slot, state, Self::FIELDS);
         }
     }
 
@@ -129,7 +166,7 @@ impl<O: Operator, V: Accumulator, const SEGMENTED: bool> OperatorKernel<O, V, SE
     #[inline(always)]
     pub(super) fn fields<const N: usize>(matrix: &Matrix<V>, at: usize) -> Block<'_, V, N> {
         let field = |field: usize| matrix.block(field.min(Self::FIELDS - 1), at);
-        [field(0), field(1), field(2), field(0)]
+        [field(0), field(1), field(2), field(3), field(4)]
     }
 
     #[inline(always)]

@@ -7,11 +7,21 @@ use crate::cpu::number::Accumulator;
 use crate::cpu::prefetch::CACHE_LINE;
 use crate::cpu::scan::matrix::{BLOCK, Matrix};
 use crate::cpu::scan::tile::{Tile, TileBlocks};
+use crate::cpu::vectorized;
 
 impl<O: Operator, V: Accumulator, const SEGMENTED: bool> OperatorKernel<O, V, SEGMENTED> {
     /// The total of each leaf.
     #[inline(always)]
     pub(super) fn reduce_block(&self, tile: &TileBlocks<V>, at: usize) -> States<V> {
+        if const { O::SIGNATURE.has_gain } {
+            self.reduce_from_drafts(tile, at)
+        } else {
+            self.combine_rows(tile, at)
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn combine_rows(&self, tile: &TileBlocks<V>, at: usize) -> States<V> {
         let mut local = States::all(self.identity);
         for row in 0..tile.rows {
             Self::advance(&mut local, &Self::elements(tile, row, at), self.options.exclusive);
@@ -19,10 +29,40 @@ impl<O: Operator, V: Accumulator, const SEGMENTED: bool> OperatorKernel<O, V, SE
         local
     }
 
+    /// [`TileKernel::scan_leaves`](super::TileKernel::scan_leaves) for an operator without a gain.
+    pub(super) fn prepend_to_leaves(
+        &self,
+        tile: &mut Tile<V>,
+        prefixes: &[Matrix<V>],
+        mut totals: Option<&mut Matrix<V>>,
+    ) {
+        let mut levels = Vec::with_capacity(prefixes.len());
+        vectorized(
+            self.options.simd_level,
+            #[inline(always)]
+            || {
+                let before = O::SIGNATURE.needs_state_before || self.options.exclusive;
+                for at in (0..tile.slots).step_by(BLOCK) {
+                    // A constant `before` gains a twentieth without segments, and nothing with them.
+                    let local = if const { SEGMENTED || O::SIGNATURE.needs_state_before } {
+                        self.scan_block(tile, prefixes, &mut levels, at, before)
+                    } else if before {
+                        self.scan_block(tile, prefixes, &mut levels, at, true)
+                    } else {
+                        self.scan_block(tile, prefixes, &mut levels, at, false)
+                    };
+                    if let Some(totals) = &mut totals {
+                        Self::write(&local, totals, at);
+                    }
+                }
+            },
+        );
+    }
+
     /// Scans each leaf, prepends the levels above it, and writes the outputs over the inputs.
     /// Returns the total of each leaf. With `before`, an output sees the state before its element.
     #[inline(always)]
-    pub(super) fn scan_block<'a>(
+    fn scan_block<'a>(
         &self,
         tile: &mut Tile<V>,
         prefixes: &'a [Matrix<V>],
@@ -65,15 +105,9 @@ impl<O: Operator, V: Accumulator, const SEGMENTED: bool> OperatorKernel<O, V, SE
                 let element = Self::element(&elements, slot, exclusive);
                 let values =
                     Segmented::<O, SEGMENTED>::finish(seen.get(slot), &element, before, identity);
-                for (result, &value) in results.iter_mut().zip(&values).take(O::SIGNATURE.outputs) {
-                    result[slot] = value;
-                }
+                Self::keep_outputs(&mut results, slot, values);
             }
-            for (output, result) in results.iter().enumerate().take(O::SIGNATURE.outputs) {
-                if output == 0 || output < outputs {
-                    blocks.values[output].set(row, at, *result);
-                }
-            }
+            Self::store_outputs(&mut blocks, row, at, &results, outputs);
         }
         tile.prefetch = prefetch;
         local

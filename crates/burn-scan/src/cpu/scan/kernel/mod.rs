@@ -6,6 +6,7 @@ mod ancestors;
 mod block;
 mod columns;
 mod leaves;
+mod replay;
 mod rows;
 mod siblings;
 mod step;
@@ -108,8 +109,8 @@ impl<V: Accumulator> WithOperator for Options<V> {
 
     fn run<O: Operator>(self) -> Self::Output {
         // A constant condition, so that no kernel is compiled for what was refused.
-        if const { !V::FLOAT && !O::SIGNATURE.integers } {
-            unreachable!("integers were refused before the kernel ran")
+        if const { !O::SIGNATURE.takes(V::FLOAT) } {
+            unreachable!("this type was refused before the kernel ran")
         } else if self.segmented {
             Box::new(OperatorKernel::<O, V, true>::new(self))
         } else {
@@ -126,14 +127,9 @@ struct OperatorKernel<O, V, const SEGMENTED: bool> {
 
 impl<O: Operator, V: Accumulator, const SEGMENTED: bool> OperatorKernel<O, V, SEGMENTED> {
     const FIELDS: usize = Segmented::<O, SEGMENTED>::FIELDS;
-    /// The operators on floats with so little arithmetic that copying a tile would show.
-    const DIRECT: bool = {
-        let signature = O::SIGNATURE;
-        let is_plain = signature.outputs == 1
-            && !signature.needs_state_before
-            && signature.reads_ahead.is_none();
-        !SEGMENTED && V::FLOAT && is_plain && (signature.integers || signature.affine)
-    };
+    /// Sums and extremes of floats, which have so little arithmetic that copying a tile would show.
+    const DIRECT: bool =
+        !SEGMENTED && V::FLOAT && O::SIGNATURE.integers && O::SIGNATURE.fields == 1;
     /// Rows take two passes, between which a state waits in the output.
     const SCANS_ROWS: bool = Self::DIRECT && O::SIGNATURE.fixed_order;
 
@@ -205,29 +201,16 @@ impl<O: Operator, V: Accumulator, const SEGMENTED: bool> TileKernel<V>
         &self,
         tile: &mut Tile<V>,
         prefixes: &[Matrix<V>],
-        mut totals: Option<&mut Matrix<V>>,
+        totals: Option<&mut Matrix<V>>,
     ) {
-        let mut levels = Vec::with_capacity(prefixes.len());
-        vectorized(
-            self.options.simd_level,
-            #[inline(always)]
-            || {
-                let before = O::SIGNATURE.needs_state_before || self.options.exclusive;
-                for at in (0..tile.slots).step_by(BLOCK) {
-                    // A constant `before` gains a twentieth without segments, and nothing with them.
-                    let local = if const { SEGMENTED || O::SIGNATURE.needs_state_before } {
-                        self.scan_block(tile, prefixes, &mut levels, at, before)
-                    } else if before {
-                        self.scan_block(tile, prefixes, &mut levels, at, true)
-                    } else {
-                        self.scan_block(tile, prefixes, &mut levels, at, false)
-                    };
-                    if let Some(totals) = &mut totals {
-                        Self::write(&local, totals, at);
-                    }
-                }
-            },
-        );
+        if const { O::SIGNATURE.has_gain } {
+            if let Some(totals) = totals {
+                self.reduce_leaves(tile, totals);
+            }
+            self.replay_leaves(tile, prefixes);
+        } else {
+            self.prepend_to_leaves(tile, prefixes, totals);
+        }
     }
 
     fn prefers_direct(&self, lanes: &Lanes) -> bool {

@@ -1,10 +1,14 @@
 //! One level of the tree within a tile: a serial scan of the children of each node.
 
 use super::OperatorKernel;
+use super::block::States;
 use crate::algebra::tree::FAN_OUT;
 use crate::algebra::{MAX_FIELDS, Operator};
 use crate::cpu::number::Accumulator;
 use crate::cpu::scan::matrix::Matrix;
+
+/// The nodes in a vector.
+const SIDE_BY_SIDE: usize = 8;
 
 /// The rows of a matrix of states.
 type Fields<'a, V> = [&'a mut [V]; MAX_FIELDS];
@@ -21,18 +25,66 @@ impl<O: Operator, V: Accumulator, const SEGMENTED: bool> OperatorKernel<O, V, SE
     ) {
         let (mut totals, mut prefixes) = (totals.rows_mut(), prefixes.rows_mut());
         let (mut start, mut lane_end) = (0, 0);
+        // The first slots of the nodes that are waiting to be scanned side by side, and their length.
+        let (mut waiting, mut count, together) = ([0; SIDE_BY_SIDE], 0, leaves.min(FAN_OUT));
         while start < slots {
             if start == lane_end {
                 lane_end += leaves;
             }
             let len = (lane_end - start).min(CHILD * FAN_OUT);
-            // A whole node has a constant length, which unrolls its loops.
-            if len == CHILD * FAN_OUT {
+            if const { O::SIGNATURE.has_gain && CHILD == 1 } && len == together {
+                (waiting[count], count) = (start, count + 1);
+                if count == SIDE_BY_SIDE {
+                    self.scan_side_by_side(&mut totals, &mut prefixes, waiting, together);
+                    count = 0;
+                }
+            } else if const { !O::SIGNATURE.has_gain } && len == CHILD * FAN_OUT {
+                // A whole node has a constant length, which unrolls its loops.
                 self.scan_node::<CHILD>(&mut totals, &mut prefixes, start, CHILD * FAN_OUT);
             } else {
                 self.scan_node::<CHILD>(&mut totals, &mut prefixes, start, len);
             }
             start += len;
+        }
+        if const { O::SIGNATURE.has_gain && CHILD == 1 } && count > 0 {
+            let last = waiting[count - 1];
+            waiting[count..].fill(last);
+            self.scan_side_by_side(&mut totals, &mut prefixes, waiting, together);
+        }
+    }
+
+    /// Scans nodes of `len` leaves in the lanes of a vector. Combining gains takes so long that this is
+    /// worth moving them there. A node may be given twice.
+    #[inline(always)]
+    fn scan_side_by_side(
+        &self,
+        totals: &mut Fields<V>,
+        prefixes: &mut Fields<V>,
+        starts: [usize; SIDE_BY_SIDE],
+        len: usize,
+    ) {
+        // The prefix of each child and then the node's total. Each is first the total of the child before.
+        let mut states = [States::<V, SIDE_BY_SIDE>::all(self.identity); FAN_OUT + 1];
+        for (field, totals) in totals.iter().enumerate().take(Self::FIELDS) {
+            for (node, &start) in starts.iter().enumerate() {
+                for (states, &total) in states[1..].iter_mut().zip(&totals[start..start + len]) {
+                    states.field_mut(field)[node] = total;
+                }
+            }
+        }
+        for child in 0..len {
+            let (earlier, later) = states.split_at_mut(child + 1);
+            Self::prepend(&earlier[child], &mut later[0]);
+        }
+        for field in 0..Self::FIELDS {
+            for (node, &start) in starts.iter().enumerate() {
+                for (prefix, states) in
+                    prefixes[field][start..start + len].iter_mut().zip(&mut states)
+                {
+                    *prefix = states.field_mut(field)[node];
+                }
+                totals[field][start] = states[len].field_mut(field)[node];
+            }
         }
     }
 
@@ -69,11 +121,11 @@ impl<O: Operator, V: Accumulator, const SEGMENTED: bool> OperatorKernel<O, V, SE
 
     #[inline(always)]
     fn slice_fields<'a>(fields: &'a mut Fields<V>, start: usize, len: usize) -> Fields<'a, V> {
-        let [first, second, third] = fields;
+        let [first, second, third, fourth, fifth] = fields;
         let part = |field: usize, values: &'a mut [V]| match field < Self::FIELDS {
             true => &mut values[start..start + len],
             false => values,
         };
-        [part(0, first), part(1, second), part(2, third)]
+        [part(0, first), part(1, second), part(2, third), part(3, fourth), part(4, fifth)]
     }
 }

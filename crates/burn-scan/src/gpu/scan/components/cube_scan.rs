@@ -6,6 +6,7 @@ use super::config::{LEAF_TOTALS, groups_of, tiles_of};
 use super::operator::{ScanOp, State, combine};
 use super::prefixes::snapshot;
 use crate::algebra::tree::FAN_OUT;
+use crate::gpu::opaque::zero;
 
 /// Shared memory through which a team's units learn each other's totals. A *group* is the leaves
 /// under one parent.
@@ -87,11 +88,14 @@ fn scan_siblings(
     #[comptime] count: usize,
     #[comptime] op: ScanOp,
 ) -> State {
+    // A compiler that can tell the loads from the stores does them all first. States with a gain would
+    // then spill from the registers.
+    let stored = if comptime![op.operator.signature().has_gain] { first + zero() as usize } else { first };
     let mut running = seed;
     #[unroll]
     for sibling in 0..count {
         let after = combine(running, totals[first + sibling], op);
-        totals[first + sibling] = running;
+        totals[stored + sibling] = running;
         running = after;
     }
     running

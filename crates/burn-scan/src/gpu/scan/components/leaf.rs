@@ -31,14 +31,14 @@ impl Leaf {
         self.element_of(inputs, comptime![1u32 << step].runtime())
     }
 
-    /// As [`Self::element`], for a step that is known only at run time.
-    pub fn element_at(&self, step: u32) -> KernelElement {
+    /// As [`Self::element`], for a step that is known only at run time, by its `bit`.
+    pub fn element_at(&self, bit: u32) -> KernelElement {
         let mut inputs = Sequence::<Accumulator>::new();
         #[unroll]
         for input in 0..self.inputs.len().comptime() {
-            inputs.push(pick(&self.inputs[input], step));
+            inputs.push(pick(&self.inputs[input], bit));
         }
-        self.element_of(inputs, 1 << step)
+        self.element_of(inputs, bit)
     }
 
     fn element_of(&self, given: Sequence<Accumulator>, bit: u32) -> KernelElement {
@@ -56,14 +56,14 @@ impl Leaf {
 
 /// One of a power of two of values, by selections. An index would move them out of registers.
 #[cube]
-pub(crate) fn pick(values: &Sequence<Accumulator>, place: u32) -> Accumulator {
-    pick_from(values, place, 0usize, values.len().comptime())
+fn pick(values: &Sequence<Accumulator>, bit: u32) -> Accumulator {
+    pick_from(values, bit, 0usize, values.len().comptime())
 }
 
 #[cube]
 fn pick_from(
     values: &Sequence<Accumulator>,
-    place: u32,
+    bit: u32,
     #[comptime] first: usize,
     #[comptime] count: usize,
 ) -> Accumulator {
@@ -71,9 +71,15 @@ fn pick_from(
         values[first]
     } else {
         let half = comptime![count / 2];
-        let upper = pick_from(values, place, comptime![first + half], half);
-        select(place & comptime![half as u32] != 0, upper, pick_from(values, place, first, half))
+        let upper = pick_from(values, bit, comptime![first + half], half);
+        let is_upper = bit & comptime![upper_halves(half)] != 0;
+        select(is_upper, upper, pick_from(values, bit, first, half))
     }
+}
+
+/// The bits that lie in the upper half of a run of `2 * half`. All the runs of a size share this test.
+fn upper_halves(half: usize) -> u32 {
+    (0..32).filter(|place| place & half != 0).map(|place| 1 << place).sum()
 }
 
 /// Turns all the outputs of each step into the steps of each output that is bound.

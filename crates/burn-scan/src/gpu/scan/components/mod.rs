@@ -1,6 +1,5 @@
 //! The building blocks of the kernels. They use neither of the other two folders.
 
-mod affine;
 mod ancestors;
 mod config;
 mod cube_scan;
@@ -9,6 +8,7 @@ mod operands;
 mod operator;
 mod position;
 mod prefixes;
+mod replay;
 pub(crate) mod span_totals;
 mod stage;
 mod tile_scan;

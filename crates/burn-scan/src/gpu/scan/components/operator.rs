@@ -18,25 +18,21 @@ pub(crate) type State = Vector<Accumulator, Fields>;
 pub(crate) struct ScanOp {
     pub operator: OperatorId,
     pub segmented: bool,
-    /// Sums are made opaque, and [products](algebra::Value::guards_products) handle infinity.
-    guarded: bool,
+    /// Sums in a fixed order are made opaque.
+    pinned: bool,
 }
 
 impl ScanOp {
     pub fn new(operator: OperatorId, segmented: bool) -> Self {
-        Self { operator, segmented, guarded: true }
+        Self { operator, segmented, pinned: true }
     }
 
-    pub fn unguarded(self) -> Self {
-        Self { guarded: false, ..self }
+    pub fn unpinned(self) -> Self {
+        Self { pinned: false, ..self }
     }
 
     pub fn unsegmented(self) -> Self {
         Self { segmented: false, ..self }
-    }
-
-    fn traced<T>(self, scope: &Scope, value: NativeExpand<T>) -> Traced<'_, T> {
-        Traced { scope, value, guarded: self.guarded }
     }
 
     fn fields(self) -> usize {
@@ -89,14 +85,14 @@ fn declare<A: Numeric, F: Size>() {
 #[cube]
 fn identity(lowest: Accumulator, highest: Accumulator, #[comptime] op: ScanOp) -> State {
     intrinsic!(|scope| {
-        let [lowest, highest] = [lowest, highest].map(|value| op.traced(scope, value));
+        let [lowest, highest] = [lowest, highest].map(|value| traced(scope, value));
         pack(op.tracer().identity(lowest, highest), op)
     })
 }
 
 #[cube]
 pub(crate) fn lift(element: &KernelElement, #[comptime] op: ScanOp) -> State {
-    intrinsic!(|scope| pack(op.tracer().lift(&traced_element(scope, element, op)), op))
+    intrinsic!(|scope| pack(op.tracer().lift(&traced_element(scope, element)), op))
 }
 
 /// A sum in a fixed order is made opaque, so that no compiler can regroup it with the next.
@@ -105,10 +101,54 @@ pub(crate) fn combine(earlier: State, later: State, #[comptime] op: ScanOp) -> S
     intrinsic!(|scope| {
         let [earlier, later] = [earlier, later].map(|state| unpack(scope, state, op));
         let mut state = op.tracer().combine(earlier, later);
-        if op.guarded && op.operator.signature().fixed_order {
+        if op.pinned && op.operator.signature().fixed_order {
             state[0].value = opaque::expand::<Accumulator>(scope, state[0].value);
         }
         pack(state, op)
+    })
+}
+
+/// The running state before a lane or a segment, given any element of it.
+#[cube]
+pub(crate) fn start(identity: State, element: &KernelElement, #[comptime] op: ScanOp) -> State {
+    intrinsic!(|scope| {
+        pack(op.tracer().start(unpack(scope, identity, op), &traced_element(scope, element)), op)
+    })
+}
+
+#[cube]
+pub(crate) fn pass(running: State, total: State, start: State, #[comptime] op: ScanOp) -> State {
+    intrinsic!(|scope| {
+        let [running, total, start] = [running, total, start].map(|state| unpack(scope, state, op));
+        pack(op.tracer().pass(running, total, start), op)
+    })
+}
+
+#[cube]
+pub(crate) fn step(
+    running: State,
+    element: &KernelElement,
+    start: State,
+    #[comptime] op: ScanOp,
+) -> State {
+    intrinsic!(|scope| {
+        let [running, start] = [running, start].map(|state| unpack(scope, state, op));
+        pack(op.tracer().step(running, &traced_element(scope, element), start), op)
+    })
+}
+
+/// The total of the first `len` elements by way of a draft, and whether that has failed.
+#[cube]
+pub(crate) fn draft_total(
+    elements: &Sequence<KernelElement>,
+    #[comptime] len: usize,
+    #[comptime] op: ScanOp,
+) -> (State, bool) {
+    intrinsic!(|scope| {
+        let element =
+            |at: usize| traced_element(scope, elements.__expand_index_method(scope, at.into()));
+        let (total, has_failed) = op.tracer().draft_total(&Vec::from_iter((0..len).map(element)));
+        (pack(total, op), has_failed.value)
     })
 }
 
@@ -123,16 +163,14 @@ pub(crate) fn finish(
     state: State,
     element: &KernelElement,
     before: bool,
-    identity: State,
+    start: State,
     #[comptime] op: ScanOp,
 ) -> Sequence<Accumulator> {
     intrinsic!(|scope| {
-        let [state, identity] = [state, identity].map(|state| unpack(scope, state, op));
-        let before = op.traced(scope, before);
+        let [state, start] = [state, start].map(|state| unpack(scope, state, op));
+        let before = traced(scope, before);
         let mut outputs = Sequence::<Accumulator>::__expand_new(scope);
-        for output in
-            op.tracer().finish(state, &traced_element(scope, element, op), before, identity)
-        {
+        for output in op.tracer().finish(state, &traced_element(scope, element), before, start) {
             outputs.__expand_push_method(scope, output.value);
         }
         outputs
@@ -142,17 +180,17 @@ pub(crate) fn finish(
 type Number<'a> = Traced<'a, Accumulator>;
 type Unpacked<'a> = algebra::State<Number<'a>>;
 
-fn traced_element<'a>(
-    scope: &'a Scope,
-    element: &KernelElementExpand,
-    op: ScanOp,
-) -> Element<Number<'a>> {
+fn traced<T>(scope: &Scope, value: NativeExpand<T>) -> Traced<'_, T> {
+    Traced { scope, value }
+}
+
+fn traced_element<'a>(scope: &'a Scope, element: &KernelElementExpand) -> Element<Number<'a>> {
     let value = |place: usize| *element.inputs.__expand_index_method(scope, place.into());
     Element {
-        inputs: std::array::from_fn(|place| op.traced(scope, value(place))),
-        head: op.traced(scope, element.head),
-        tail: op.traced(scope, element.tail),
-        exclusive: op.traced(scope, element.exclusive),
+        inputs: std::array::from_fn(|place| traced(scope, value(place))),
+        head: traced(scope, element.head),
+        tail: traced(scope, element.tail),
+        exclusive: traced(scope, element.exclusive),
     }
 }
 
@@ -162,28 +200,23 @@ fn unpack(scope: &Scope, state: NativeExpand<State>, op: ScanOp) -> Unpacked<'_>
         state.extract(field)
     }
     let value = |place: usize| field::expand(scope, state, place.min(op.fields() - 1));
-    std::array::from_fn(|place| op.traced(scope, value(place)))
+    std::array::from_fn(|place| traced(scope, value(place)))
 }
 
 fn pack(fields: Unpacked, op: ScanOp) -> NativeExpand<State> {
     #[cube]
-    fn vector(
-        first: Accumulator,
-        second: Accumulator,
-        third: Accumulator,
-        #[comptime] fields: usize,
-    ) -> State {
-        let mut state = State::new(first);
-        if fields > 1 {
-            state.insert(1usize, second);
-        }
-        if fields > 2 {
-            state.insert(2usize, third);
+    fn vector(values: &Sequence<Accumulator>) -> State {
+        let mut state = State::new(values[0usize]);
+        #[unroll]
+        for field in 1..values.len().comptime() {
+            state.insert(field, values[field]);
         }
         state
     }
-    let [first, second, third] = fields;
-    vector::expand(first.scope, first.value, second.value, third.value, op.fields())
+    let scope = fields[0].scope;
+    let mut values = Sequence::<Accumulator>::__expand_new(scope);
+    fields[..op.fields()].iter().for_each(|field| values.__expand_push_method(scope, field.value));
+    vector::expand(scope, &values)
 }
 
 /// [`Segmented`] behind a pointer, so that the kernels' Rust is compiled once for all operators.
@@ -191,12 +224,27 @@ pub(crate) trait Tracer {
     fn identity<'a>(&self, lowest: Number<'a>, highest: Number<'a>) -> Unpacked<'a>;
     fn lift<'a>(&self, element: &Element<Number<'a>>) -> Unpacked<'a>;
     fn combine<'a>(&self, earlier: Unpacked<'a>, later: Unpacked<'a>) -> Unpacked<'a>;
+    fn start<'a>(&self, identity: Unpacked<'a>, element: &Element<Number<'a>>) -> Unpacked<'a>;
+    fn pass<'a>(
+        &self,
+        running: Unpacked<'a>,
+        total: Unpacked<'a>,
+        start: Unpacked<'a>,
+    ) -> Unpacked<'a>;
+    fn step<'a>(
+        &self,
+        running: Unpacked<'a>,
+        element: &Element<Number<'a>>,
+        start: Unpacked<'a>,
+    ) -> Unpacked<'a>;
+    fn draft_total<'a>(&self, elements: &[Element<Number<'a>>])
+    -> (Unpacked<'a>, Traced<'a, bool>);
     fn finish<'a>(
         &self,
         state: Unpacked<'a>,
         element: &Element<Number<'a>>,
         before: Traced<'a, bool>,
-        identity: Unpacked<'a>,
+        start: Unpacked<'a>,
     ) -> [Number<'a>; MAX_OUTPUTS];
 }
 
@@ -213,14 +261,45 @@ impl<O: Operator, const SEGMENTED: bool> Tracer for PhantomData<Segmented<O, SEG
         Segmented::<O, SEGMENTED>::combine(earlier, later)
     }
 
+    fn start<'a>(&self, identity: Unpacked<'a>, element: &Element<Number<'a>>) -> Unpacked<'a> {
+        Segmented::<O, SEGMENTED>::start(identity, element)
+    }
+
+    fn pass<'a>(
+        &self,
+        running: Unpacked<'a>,
+        total: Unpacked<'a>,
+        start: Unpacked<'a>,
+    ) -> Unpacked<'a> {
+        Segmented::<O, SEGMENTED>::pass(running, total, start)
+    }
+
+    fn step<'a>(
+        &self,
+        running: Unpacked<'a>,
+        element: &Element<Number<'a>>,
+        start: Unpacked<'a>,
+    ) -> Unpacked<'a> {
+        Segmented::<O, SEGMENTED>::step(running, element, start)
+    }
+
+    fn draft_total<'a>(
+        &self,
+        elements: &[Element<Number<'a>>],
+    ) -> (Unpacked<'a>, Traced<'a, bool>) {
+        let blank = Segmented::<O, SEGMENTED>::blank_draft(elements[0].inputs[0]);
+        let draft = elements.iter().fold(blank, Segmented::<O, SEGMENTED>::draft_step);
+        Segmented::<O, SEGMENTED>::draft_total(draft)
+    }
+
     fn finish<'a>(
         &self,
         state: Unpacked<'a>,
         element: &Element<Number<'a>>,
         before: Traced<'a, bool>,
-        identity: Unpacked<'a>,
+        start: Unpacked<'a>,
     ) -> [Number<'a>; MAX_OUTPUTS] {
-        Segmented::<O, SEGMENTED>::finish(state, element, before, identity)
+        Segmented::<O, SEGMENTED>::finish(state, element, before, start)
     }
 }
 

@@ -34,7 +34,7 @@ pub(crate) fn carry(
 
 /// The prefixes as one, for an operator whose order is not fixed.
 #[cube]
-pub(crate) fn fold(prefixes: &Sequence<State>, identity: State, #[comptime] op: ScanOp) -> State {
+fn fold(prefixes: &Sequence<State>, identity: State, #[comptime] op: ScanOp) -> State {
     let levels = prefixes.len().comptime();
     let mut folded = identity;
     #[unroll]
@@ -66,7 +66,7 @@ pub(crate) fn prepend(
             #[unroll]
             for level in 0..levels {
                 // Nothing is added to the last sum.
-                let op = comptime![if level + 1 < levels { op } else { op.unguarded() }];
+                let op = comptime![if level + 1 < levels { op } else { op.unpinned() }];
                 state = combine(within[level], state, comptime![op.unsegmented()]);
             }
             if op.segmented {

@@ -2,14 +2,14 @@
 
 use cubecl::prelude::*;
 
-use super::affine;
 use super::config::KernelConfig;
 use super::cube_scan::CubeScan;
 use super::leaf::{Leaf, by_output};
 use super::operands::Operands;
 use super::operator::{State, combine, finish, lift};
 use super::position::UnitPosition;
-use super::prefixes::{append, fold, prepend, snapshot};
+use super::prefixes::{append, prepend, snapshot};
+use super::replay;
 use super::stage::Stage;
 use super::traced::Accumulator;
 
@@ -19,7 +19,7 @@ pub(crate) struct Part {
     /// Of this part and those before it.
     pub total: State,
     leaf: Leaf,
-    /// The states within the leaf. An affine operator finds them again instead.
+    /// The states within the leaf. An operator with a gain finds them again instead.
     locals: Sequence<State>,
     prefixes: Sequence<State>,
 }
@@ -88,8 +88,8 @@ impl TileScan {
         let (op, place) = (comptime![config.op], unit.place(config.tiling));
         let mut locals = Sequence::<State>::new();
         let mut prefixes = Sequence::<State>::new();
-        if comptime![op.operator.signature().affine] {
-            let leaf_total = affine::reduce(&leaf, self.identity, config);
+        if comptime![op.operator.signature().has_gain] {
+            let leaf_total = replay::reduce(&leaf, self.identity, config);
             let total = self.cube_scan.scan(place, leaf_total, seed, &mut prefixes, op);
             Part { total: snapshot(total), leaf, locals, prefixes }
         } else {
@@ -118,9 +118,9 @@ impl TileScan {
         let mut prefixes = Sequence::<State>::new();
         append(&mut prefixes, &part.prefixes);
         append(&mut prefixes, above);
-        if comptime![op.operator.signature().affine] {
-            let results = affine::scan(&part.leaf, fold(&prefixes, identity, op), identity, config);
-            operands.store(unit, first_step, &mut self.stage, &results);
+        if comptime![op.operator.signature().has_gain] {
+            let steps = replay::scan(&part.leaf, &prefixes, identity, config);
+            operands.store(unit, first_step, &mut self.stage, &by_output(&steps, config));
         } else {
             let states = prepend(&prefixes, &part.locals, identity, op);
             let mut steps = Sequence::<Sequence<Accumulator>>::new();

@@ -5,8 +5,7 @@ use std::ops::{BitAnd, BitOr, Not};
 use cubecl::prelude::*;
 
 use crate::algebra::{POSITION_BIAS, Value};
-use crate::gpu::math;
-use crate::gpu::opaque::{is_infinite, is_nan};
+use crate::gpu::{float_bits, math, opaque};
 
 define_scalar!(pub(crate) Accumulator);
 
@@ -15,12 +14,11 @@ define_scalar!(pub(crate) Accumulator);
 pub(crate) struct Traced<'a, T> {
     pub scope: &'a Scope,
     pub value: NativeExpand<T>,
-    pub guarded: bool,
 }
 
 impl<'a, T> Traced<'a, T> {
     fn with<U>(&self, value: NativeExpand<U>) -> Traced<'a, U> {
-        Traced { scope: self.scope, value, guarded: self.guarded }
+        Traced { scope: self.scope, value }
     }
 }
 
@@ -31,6 +29,15 @@ macro_rules! traced {
             #[cube]
             fn code($this: $input $(, $other: $input)?) -> $output $body
             self.with(code::expand(self.scope, self.value $(, $other.value)?))
+        }
+    )+};
+}
+
+/// Defines a method by the kernel function that it calls.
+macro_rules! calls {
+    ($($method:ident($($other:ident)?) = $module:ident::$function:ident;)+) => {$(
+        fn $method(self $(, $other: Self)?) -> Self {
+            self.with($module::$function::expand::<Accumulator>(self.scope, self.value $(, $other.value)?))
         }
     )+};
 }
@@ -53,8 +60,8 @@ impl<'a> Not for Traced<'a, bool> {
 impl<'a> Value for Traced<'a, Accumulator> {
     type Mask = Traced<'a, bool>;
 
-    fn constant(self, value: u8) -> Self {
-        self.with(Accumulator::__expand_cast_from(self.scope, NativeExpand::from(u32::from(value))))
+    fn constant(self, value: f32) -> Self {
+        self.with(Accumulator::__expand_cast_from(self.scope, NativeExpand::from(value)))
     }
 
     fn no_position(self) -> Self {
@@ -74,33 +81,42 @@ impl<'a> Value for Traced<'a, Accumulator> {
         at_least(this, other: Accumulator) -> bool { this >= other }
     }
 
-    fn exponential(self) -> Self {
-        self.with(math::exp::expand::<Accumulator>(self.scope, self.value))
-    }
-
-    fn logarithm(self) -> Self {
-        self.with(math::ln::expand::<Accumulator>(self.scope, self.value))
+    calls! {
+        exponential() = math::exp;
+        logarithm_of_one_plus() = math::ln_1p;
+        pinned() = opaque::opaque;
+        magnitude() = float_bits::magnitude;
+        least(other) = float_bits::least;
+        sign() = float_bits::sign;
+        upper_half() = float_bits::upper_half;
+        power_of_two() = float_bits::power_of_two;
+        exponent_of_16() = float_bits::exponent_of_16;
+        over_power_of_16(other) = float_bits::over_power_of_16;
     }
 
     fn is_nan(self) -> Self::Mask {
-        self.with(is_nan::expand::<Accumulator>(self.scope, self.value))
+        self.with(opaque::is_nan::expand::<Accumulator>(self.scope, self.value))
     }
 
     fn is_infinite(self) -> Self::Mask {
-        self.with(is_infinite::expand::<Accumulator>(self.scope, self.value))
+        self.with(opaque::is_infinite::expand::<Accumulator>(self.scope, self.value))
     }
 
-    fn guards_products(self) -> bool {
-        self.guarded
+    fn is_normal(self) -> Self::Mask {
+        self.with(float_bits::is_normal::expand::<Accumulator>(self.scope, self.value))
     }
 
-    /// Decided by the operands, since a compiler may assume that no product is NaN.
-    fn times_or_zero(self, other: Self) -> Self {
-        if !self.guarded {
-            return self.times(other);
-        }
-        let stops = (self.is_zero() | other.is_zero()) & !(self.is_nan() | other.is_nan());
-        Self::choose(stops, self.constant(0), self.times(other))
+    fn not_a_number(self) -> Self {
+        self.with(float_bits::not_a_number::expand::<Accumulator>(self.scope))
+    }
+
+    fn greatest_power_of_two(self) -> Self {
+        self.with(float_bits::greatest_power_of_two::expand::<Accumulator>(self.scope))
+    }
+
+    fn is_zero_times_infinity(self, other: Self) -> Self::Mask {
+        let expand = float_bits::is_zero_times_infinity::expand::<Accumulator>;
+        self.with(expand(self.scope, self.value, other.value))
     }
 }
 

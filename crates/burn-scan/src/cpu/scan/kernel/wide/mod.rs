@@ -2,7 +2,6 @@
 //! stall on rows that are a multiple of 4 KiB apart.
 
 mod block;
-mod states;
 
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -10,26 +9,28 @@ use std::ops::Range;
 use fearless_simd::Simd;
 
 use super::OperatorKernel;
+use crate::algebra::Operator;
 use crate::algebra::tree::FAN_OUT;
-use crate::algebra::{Operator, State};
 use crate::cpu::number::Accumulator;
 use crate::cpu::scan::direct::DirectTile;
 use crate::cpu::scan::matrix::Matrix;
-use crate::cpu::vector::{Floats, with_vectors};
+use crate::cpu::vector::{Floats, Vector, with_vectors};
 use block::VECTORS;
-use states::StateRows;
 
 /// The most levels that a lane can have.
 const LEVELS: usize = 16;
 
+/// Where the states of a tile's columns begin.
+type StateRow<V> = *mut V;
+
 /// The states that a tile is scanned with.
-struct Scratch<'a> {
+struct Scratch<'a, V> {
     /// The levels above a leaf, from the lowest up. The first is the total of the tile's leaves so far.
-    levels: &'a [StateRows],
+    levels: &'a [StateRow<V>],
     /// The total of a leaf's steps so far.
-    local: StateRows,
+    local: StateRow<V>,
     /// All the levels combined.
-    folded: StateRows,
+    folded: StateRow<V>,
 }
 
 impl<O: Operator, V: Accumulator, const SEGMENTED: bool> OperatorKernel<O, V, SEGMENTED> {
@@ -41,44 +42,37 @@ impl<O: Operator, V: Accumulator, const SEGMENTED: bool> OperatorKernel<O, V, SE
         &self,
         tile: &DirectTile<V>,
         upper: &[Matrix<V>],
-        [totals, local, folded]: [&mut Matrix<V>; 3],
+        states: [&mut Matrix<V>; 3],
         writes: bool,
     ) {
-        let mut levels = [totals.addresses_mut(Self::FIELDS, tile.columns); LEVELS];
-        for (rows, matrix) in levels[1..].iter_mut().zip(upper) {
-            *rows = matrix.addresses(Self::FIELDS, tile.columns);
-        }
         let is_one_leaf = tile.steps <= FAN_OUT && upper.is_empty();
-        let [local, folded] = [local, folded].map(|matrix| match is_one_leaf {
-            true => levels[0],
-            false => matrix.addresses_mut(Self::FIELDS, tile.columns),
-        });
-        let scratch = Scratch { levels: &levels[..=upper.len()], local, folded };
         let options = Options { exclusive: self.options.exclusive, writes, is_one_leaf };
-        // SAFETY: passed on from the caller, and each matrix was found to have the columns.
+        let identity = self.identity[0];
+        // SAFETY: passed on from the caller.
         with_vectors!(self.options.simd_level, |simd| unsafe {
-            self.scan_with_vectors(simd, tile, options, scratch)
+            scan_with_vectors::<O, _, V>(simd, tile, identity, options, upper, states)
         })
     }
+}
 
-    /// # Safety
-    ///
-    /// As for [`WideScan::scan`].
-    #[inline(always)]
-    unsafe fn scan_with_vectors<S: Simd>(
-        &self,
-        simd: S,
-        tile: &DirectTile<V>,
-        options: Options,
-        scratch: Scratch,
-    ) {
-        // SAFETY: passed on from the caller.
-        unsafe {
-            if const { size_of::<V>() == 4 } {
-                WideScan::<O, S, S::f32s>::new(simd, tile, self.identity, options).scan(scratch)
-            } else {
-                WideScan::<O, S, S::f64s>::new(simd, tile, self.identity, options).scan(scratch)
-            }
+/// # Safety
+///
+/// As for [`OperatorKernel::scan_wide`].
+#[inline(always)]
+unsafe fn scan_with_vectors<O: Operator, S: Simd, V: Accumulator>(
+    simd: S,
+    tile: &DirectTile<V>,
+    identity: V,
+    options: Options,
+    upper: &[Matrix<V>],
+    states: [&mut Matrix<V>; 3],
+) {
+    // SAFETY: passed on from the caller.
+    unsafe {
+        if const { size_of::<V>() == 4 } {
+            WideScan::<O, S, S::f32s>::new(simd, tile, identity, options).scan_with(upper, states)
+        } else {
+            WideScan::<O, S, S::f64s>::new(simd, tile, identity, options).scan_with(upper, states)
         }
     }
 }
@@ -87,42 +81,53 @@ impl<O: Operator, V: Accumulator, const SEGMENTED: bool> OperatorKernel<O, V, SE
 struct Options {
     exclusive: bool,
     writes: bool,
-    /// The lane is, so that nothing reads its total.
+    /// True if the lane has at most 16 steps. Its total is then never stored.
     is_one_leaf: bool,
 }
 
-/// Holds copies, which the writes cannot be thought to change.
+/// Holds copies, so that the compiler knows that no store aliases them.
 struct WideScan<O, S: Simd, F: Floats<S>> {
     simd: S,
     tile: DirectTile<F::Element>,
-    identity: State<F>,
+    identity: Vector<S, F>,
     options: Options,
     operator: PhantomData<O>,
 }
 
 impl<O: Operator, S: Simd, F: Floats<S>> WideScan<O, S, F> {
-    const FIELDS: usize = O::SIGNATURE.fields;
-
     #[inline(always)]
-    fn new<V: Accumulator>(
-        simd: S,
-        tile: &DirectTile<V>,
-        [first, second, third]: State<V>,
-        options: Options,
-    ) -> Self {
-        let identity = [
-            F::splat(simd, first.cast()),
-            F::splat(simd, second.cast()),
-            F::splat(simd, third.cast()),
-        ];
+    fn new<V: Accumulator>(simd: S, tile: &DirectTile<V>, identity: V, options: Options) -> Self {
+        let identity = Vector::splat(simd, identity.cast());
         Self { simd, tile: tile.retyped(), identity, options, operator: PhantomData }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`OperatorKernel::scan_wide`].
+    #[inline(always)]
+    unsafe fn scan_with<V: Accumulator>(
+        &self,
+        upper: &[Matrix<V>],
+        [totals, local, folded]: [&mut Matrix<V>; 3],
+    ) {
+        let columns = self.tile.columns;
+        let mut levels = [totals.address_mut(columns).cast(); LEVELS];
+        for (row, matrix) in levels[1..].iter_mut().zip(upper) {
+            *row = matrix.address(columns).cast_mut().cast();
+        }
+        let [local, folded] = [local, folded].map(|matrix| match self.options.is_one_leaf {
+            true => levels[0],
+            false => matrix.address_mut(columns).cast(),
+        });
+        // SAFETY: passed on from the caller, and each matrix was found to have the columns.
+        unsafe { self.scan(Scratch { levels: &levels[..=upper.len()], local, folded }) }
     }
 
     /// # Safety
     ///
     /// As for [`OperatorKernel::scan_wide`], and the scratch must have whole blocks of the columns.
     #[inline(always)]
-    unsafe fn scan(&self, Scratch { levels, local, folded }: Scratch) {
+    unsafe fn scan(&self, Scratch { levels, local, folded }: Scratch<F::Element>) {
         let (total, folded) = (levels[0], [folded]);
         for lane in 0..self.tile.lanes {
             for first in (0..self.tile.steps).step_by(FAN_OUT) {
@@ -135,20 +140,16 @@ impl<O: Operator, S: Simd, F: Floats<S>> WideScan<O, S, F> {
                         _ if !self.options.writes => &[],
                         // Where the order is free, the levels are combined once, not for each step.
                         [lowest, rest @ ..] if !O::SIGNATURE.fixed_order && !rest.is_empty() => {
-                            self.prepend_rows(rest, lowest, &folded[0]);
+                            self.prepend_rows(rest, *lowest, folded[0]);
                             &folded[..]
                         }
                         levels => levels,
                     };
                     // As many steps at a time as the registers hold.
-                    if const { Self::FIELDS == 1 } {
-                        self.scan_steps::<4>(lane, steps, &local, prefixes);
-                    } else {
-                        self.scan_steps::<2>(lane, steps, &local, prefixes);
-                    }
-                    self.scan_steps::<1>(lane, steps, &local, prefixes);
+                    self.scan_steps::<4>(lane, steps, local, prefixes);
+                    self.scan_steps::<1>(lane, steps, local, prefixes);
                     if first > 0 {
-                        self.prepend_rows(&[total], &local, &total);
+                        self.prepend_rows(&[total], local, total);
                     }
                 }
             }
@@ -165,8 +166,8 @@ impl<O: Operator, S: Simd, F: Floats<S>> WideScan<O, S, F> {
         &self,
         lane: usize,
         steps: &mut Range<usize>,
-        local: &StateRows,
-        prefixes: &[StateRows],
+        local: StateRow<F::Element>,
+        prefixes: &[StateRow<F::Element>],
     ) {
         let last = self.tile.columns - VECTORS * F::LEN;
         while steps.len() >= N {
