@@ -77,6 +77,25 @@ on_every_backend! {
         assert_close(&values(tensors[5].clone()), &last.values, 1e-5, &"last");
     }
 
+    fn a_chain_of_states_has_the_gradients_of_the_whole(device) {
+        let inputs = SMALL.inputs([2, 6, 2], &Options::along(1), &mut Random::new(89));
+        let whole: Function<3> = &|x| SMALL.apply(x, Scan::along(1)).1;
+        let chain: Function<3> = &|x| {
+            (0..6).fold(x[5].clone(), |state, step| {
+                let mut token = x.to_vec();
+                for input in [0, 1, 3, 4] {
+                    token[input] = token[input].clone().narrow(1, step, 1);
+                }
+                token[5] = state;
+                SMALL.apply(&token, Scan::along(1)).1
+            })
+        };
+        let [whole, chain] = [whole, chain].map(|function| by_backward(function, &inputs, &device.clone().autodiff(), DType::F32));
+        for (input, (chain, whole)) in chain.iter().zip(&whole).enumerate() {
+            assert_close(chain, whole, 1e-5, &input);
+        }
+    }
+
     fn every_float_type_has_wide_states(device) {
         let (model, options) = (Model::Selective { states: 18, groups: 1 }, Options::along(1));
         for dtype in supported(device, &FLOATS[1..]) {

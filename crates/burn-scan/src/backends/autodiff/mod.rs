@@ -60,6 +60,8 @@ where
     let parents = Vec::from_iter(inputs.iter().map(tracked));
     let saves = call.saves(&specs, &Vec::from_iter(parents.iter().map(Option::is_some)));
 
+    let hands_on_state = call.hands_on_state();
+
     // A strategy only decides whether a memory-bound node is recomputed, and this one never is.
     let mut node = CallNode(call).prepare::<NoCheckpointing>([parent]).compute_bound().stateful();
     let mut saved_inputs = Vec::new();
@@ -75,7 +77,7 @@ where
     let outputs = forward(inputs.into_iter().map(without_node).collect())?;
     let save = |place: usize| saves.outputs.contains(&place).then(|| outputs[place].clone());
     let saved_outputs = (0..outputs.len()).map(save).collect();
-    Ok(nodes::attach(outputs, |primitive, upstream| match node {
+    Ok(nodes::attach(outputs, hands_on_state, |primitive, upstream| match node {
         OpsKind::UnTracked(node) => node.finish(primitive),
         OpsKind::Tracked(node) => {
             node.finish(Record { specs, parents, saved_inputs, saved_outputs, upstream }, primitive)

@@ -13,7 +13,8 @@ use burn_autodiff::grads::Gradients;
 use burn_autodiff::ops::{Backward, NodeGuard, Ops};
 use burn_autodiff::{Autodiff, NodeId};
 use burn_core::backend::tensor::FloatTensor;
-use burn_core::backend::{BackendTensor, DispatchKindConversion, DispatchTensor};
+use burn_core::backend::{BackendTensor, DispatchKindConversion, DispatchTensor, TensorMetadata};
+use burn_core::tensor::{DType, Shape};
 
 use crate::backends::dispatch::{self, unwrap};
 use crate::backends::{ScanBackend, Tensors};
@@ -61,8 +62,13 @@ pub(super) enum Upstream<B: ScanBackend> {
 type SharedGradients<B> = Arc<Mutex<Vec<Option<FloatTensor<B>>>>>;
 
 /// Gives each float output a node. `finish` registers the call's own, if any output is a float.
+///
+/// Burn frees a dropped graph by walking back from each node that has no child. If the call
+/// `hands_on_state`, that state descends from the other output, so that a chain of calls has one such
+/// node and not one for each call.
 pub(super) fn attach<B: ScanBackend>(
     mut outputs: Tensors<B>,
+    hands_on_state: bool,
     finish: impl FnOnce(FloatTensor<B>, Upstream<B>) -> Tracked<B>,
 ) -> Tensors<B> {
     let is_float = |&place: &usize| matches!(outputs[place], BackendTensor::Float(_));
@@ -76,10 +82,15 @@ pub(super) fn attach<B: ScanBackend>(
         [first, ..] => {
             let shared: SharedGradients<B> = Arc::new(Mutex::new(vec![None; outputs.len()]));
             let call = finish(outputs[first].clone().float(), Upstream::Shared(shared.clone()));
+            let mut sibling: Option<Tracked<B>> = None;
             for place in floats {
-                let node = OutputNode::<B> { place, shared: shared.clone() };
-                let node = node.prepare::<NoCheckpointing>([call.node()]).compute_bound();
+                let parent = sibling.as_ref().unwrap_or(&call).node();
+                let sibling_shape = sibling.as_ref().map(|output| (output.shape(), output.dtype()));
+                let node =
+                    OutputNode::<B> { place, shared: shared.clone(), sibling: sibling_shape };
+                let node = node.prepare::<NoCheckpointing>([parent]).compute_bound();
                 let output = node.stateless(outputs.remove(place).float());
+                sibling = hands_on_state.then(|| output.clone());
                 outputs.insert(place, BackendTensor::Autodiff(output));
             }
         }
@@ -92,14 +103,20 @@ pub(super) fn attach<B: ScanBackend>(
 struct OutputNode<B: ScanBackend> {
     place: usize,
     shared: SharedGradients<B>,
+    /// The shape and type of the other output that is this node's parent, if any.
+    sibling: Option<(Shape, DType)>,
 }
 
 impl<B: ScanBackend> Backward<B, 1> for OutputNode<B> {
     type State = ();
 
     fn backward(self, ops: Ops<(), 1>, grads: &mut Gradients, _: &mut Checkpointer) {
-        let mut shared = self.shared.lock().unwrap_or_else(PoisonError::into_inner);
-        shared[self.place] = Some(grads.consume::<B>(&ops.node));
+        let gradient = grads.consume::<B>(&ops.node);
+        // The parent's step runs next, and Burn panics unless it has a gradient.
+        if let (Some((shape, dtype)), [Some(parent)]) = (self.sibling, ops.parents) {
+            grads.register::<B>(parent.id, B::float_zeros(shape, &gradient.device(), dtype.into()));
+        }
+        self.shared.lock().unwrap_or_else(PoisonError::into_inner)[self.place] = Some(gradient);
     }
 }
 

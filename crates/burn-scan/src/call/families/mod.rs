@@ -40,6 +40,11 @@ pub(crate) trait Family: Debug + Send + Sync {
     /// Whether the first output may take the first input's memory.
     fn may_reuse_input(&self) -> bool;
 
+    /// Whether the second of two outputs is a state, which callers hand from call to call.
+    fn hands_on_state(&self) -> bool {
+        false
+    }
+
     /// What [`Self::backward`] will read, given which inputs need a gradient.
     fn saves(&self, inputs: &[Spec], wanted: &[bool]) -> Saves;
 

@@ -127,6 +127,10 @@ impl Family for SelectiveCall {
         false
     }
 
+    fn hands_on_state(&self) -> bool {
+        !self.gradient
+    }
+
     /// No state is saved. The kernels compute them again, a few steps at a time.
     fn saves(&self, inputs: &[Spec], _wanted: &[bool]) -> Saves {
         Saves { inputs: (0..inputs.len()).collect(), outputs: Vec::new() }
