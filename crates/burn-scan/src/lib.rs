@@ -22,6 +22,7 @@
 //! | Sequence models | [`linear_recurrence_with_state`], [`selective_scan`], [`associative_scan`] |
 //! | Reading at indices | [`select`], [`index_select`], [`take`], [`gather`] |
 //! | Adding and reducing at indices | [`index_add`], [`scatter_add`], [`index_reduce`], [`scatter_reduce`] |
+//! | Their options | [`Indexing`] |
 //! | Searching | [`searchsorted`] |
 //! | Our kernels under Burn's own operators, on a GPU | [`install`] |
 //!
@@ -48,11 +49,15 @@
 //!
 //! # Indices
 //!
-//! A negative index counts from the end. One that is out of range never yields a plausible number.
-//! A host integer, or a tensor on a CPU backend, panics with the index and the length. A GPU cannot
-//! report it without a wait, so there it writes nothing, and reads NaN, the least value of a signed
-//! type, the greatest of an unsigned one, or `false`. [`check_indices`] and
-//! [`check_indices_async`] give the error anywhere.
+//! An index lies in `0..len`. [`Indexing`] can name one index to ignore, such as padding, and can count
+//! negative ones from the end, as [`select`] always does. Any other index is refused:
+//!
+//! - On a CPU backend, the call panics with the index, its position and the length.
+//! - A GPU cannot report it without a wait, so it *poisons* the result with NaN, the least value of a
+//!   signed type, the greatest of an unsigned one, or `false`. A bad read poisons what it would have
+//!   given. A bad write poisons at least its whole lane, and so does the gradient of a bad read.
+//!
+//! [`check_indices`] and [`check_indices_async`] give the error on any backend.
 //!
 //! # Panics
 //!

@@ -10,7 +10,8 @@ use crate::call::{Call, Spec};
 /// Adds every operator of this crate to a remote server's custom operations.
 ///
 /// `B` is the backend that the server computes on, whose cargo feature must be on here as well:
-/// `Flex`, `NdArray` or `Cube`. Clients need only the `remote` feature.
+/// `Flex`, `NdArray` or `Cube`. Clients need only the `remote` feature, and the same version of this
+/// crate as the server.
 ///
 /// The server checks each request against the tensors that it holds. A malformed one, one over the
 /// device's limits, or a bad index on a CPU backend, is logged with its cause and ends that client's

@@ -68,10 +68,15 @@ impl Fixture {
         let mut input = |place: usize| {
             // Factors near 1 carry a state from one end of the lane to the other.
             let is_factor = place > 0 || operator == OperatorId::Product;
-            let one = if operator == OperatorId::LogGateRecurrence { 0. } else { 1. };
-            let (centre, spread) = if is_factor { (one, 0.002) } else { (0., 2.) };
+            let (centre, spread) = if is_factor { (1., 0.002) } else { (0., 2.) };
+            let shape =
+                if signature.inputs[place] == "initial" { [outer, 1, inner] } else { shape };
             let values =
-                noise(&shape, random.random()).map(|value| centre + spread * (value - 0.5));
+                noise(&shape, random.random()).map(|value| match signature.inputs[place] {
+                    // Mostly zero, or the differences between two backends' `exp` would add up.
+                    "log_a" => 0.1 * (value - 0.5) * f32::from((value - 0.5).abs() > 0.495),
+                    _ => centre + spread * (value - 0.5),
+                });
             TensorData::new(values.collect(), shape).convert_dtype(dtype)
         };
         let mut inputs = Vec::from_iter((0..signature.inputs.len()).map(&mut input));

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 pub enum Reduce {
     /// Their sum, in the order of [`index_add`](crate::index_add).
     Sum,
-    /// That sum over their count. Integers are summed in 32 or 64 bits, and their mean rounds
-    /// toward minus infinity.
+    /// That sum over their count. It is right even where the sum would overflow. The mean of integers
+    /// rounds toward minus infinity.
     Mean,
     /// The greatest. Of equal values the last wins, and a NaN wins over every number.
     Max,

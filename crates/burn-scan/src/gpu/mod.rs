@@ -48,6 +48,7 @@ pub(crate) fn run(
     Ok(match call {
         Call::Scan(call) => {
             let offsets = inputs.pop_if(|_| call.has_offsets);
+            scan::admit(call, &inputs, limits)?;
             let results = scan::run(call, inputs, outputs, limits);
             if let Some(offsets) = offsets {
                 let len = call.dims.size(outputs[0].sizes());

@@ -75,7 +75,9 @@ impl Operator for LogSumExpParts {
 
     #[inline(always)]
     fn finish<V: Value>([peak, rest, ..]: Fields<V>, _element: &Element<V>) -> [V; MAX_OUTPUTS] {
-        let scale = rest.plus(rest.constant(1.));
+        // Below a peak of minus infinity, `rest` only counts how many empty totals were combined.
+        let is_empty = is_lowest(peak) & !rest.is_nan();
+        let scale = V::choose(is_empty, rest.constant(1.), rest.plus(rest.constant(1.)));
         [peak, scale, scale]
     }
 }

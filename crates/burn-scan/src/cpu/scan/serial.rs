@@ -25,8 +25,8 @@ const FEWEST: usize = 8;
 const BAND_BYTES: usize = 8 << 10;
 /// One thread's serial scan is about as fast as this many threads that share a lane.
 const WORTH_THREADS: usize = 3;
-/// On one thread, a product or a recurrence is no slower as a loop, even in a single lane. A longer lane
-/// than this is worth sharing among threads, which only the tree can do.
+/// On one thread, a product or a recurrence is no slower as a loop, even in a single lane. A few lanes
+/// longer than this are worth sharing among threads, which only the tree can do.
 const LONGEST_LOOP: usize = 1 << 18;
 
 /// Scans the lanes and returns true, unless they are better scanned in tiles.
@@ -42,10 +42,10 @@ pub(super) fn try_scan(
     let geometry = &Geometry::of_whole_lanes(*lanes, call.reverse, SIDE_BY_SIDE, threads);
     let is_busy = geometry.strips() * WORTH_THREADS >= threads;
     let suits = match call.dtype {
-        // A loop rounds differently from the tree. The choice therefore depends on the shape of a lane
-        // alone, so that no bit depends on the threads or on the other lanes.
+        // A loop rounds differently from the tree. The choice therefore depends on the shape alone,
+        // so that no bit depends on the threads.
         DType::F32 | DType::F64 if signature.has_gain => {
-            lanes.len <= LONGEST_LOOP || lanes.inner >= FEWEST / 2
+            lanes.len <= LONGEST_LOOP || lanes.inner >= FEWEST / 2 || lanes.count >= FEWEST
         }
         // Within a leaf, the tree is a loop. Vectors transpose 4 steps of 4 bytes.
         DType::F32 => is_busy && lanes.inner == 1 && lanes.len < STEPS,

@@ -7,4 +7,4 @@ pub(crate) mod components;
 pub(crate) mod launch;
 pub(super) mod routines;
 
-pub(crate) use launch::run;
+pub(crate) use launch::{admit, run};

@@ -7,6 +7,7 @@ use crate::algebra::tree::FAN_OUT;
 use crate::call::Spec;
 use crate::gpu::limits::{Limits, MAX_ELEMENTS};
 use crate::gpu::scan::components::span_totals::room_below;
+use crate::gpu::scan::launch::MOST_STATES;
 use crate::gpu::scan::launch::plan::{LONGEST_SPAN, Plan, Problem, Strategy};
 use crate::gpu::scan::routines::scan_totals::LEVELS_PER_LAUNCH;
 
@@ -28,11 +29,14 @@ fn shapes() -> impl Iterator<Item = [usize; 3]> {
 fn every_plan_covers_its_lanes_within_the_limits() {
     for (limits, shape) in shapes().flat_map(|shape| [(Limits::MINIMUM, shape), (LARGE_GPU, shape)])
     {
-        let wide = [(4, 1), (4, 4), (8, 1), (8, 4)].map(|(accumulator_bytes, state_size)| {
-            Problem { accumulator_bytes, state_size, ..F32_SUM }
-        });
+        let wide = [(4, 1), (4, 4), (8, 1), (8, 4), (4, 8), (8, 8)].map(
+            |(accumulator_bytes, state_size)| Problem { accumulator_bytes, state_size, ..F32_SUM },
+        );
         for problem in wide.into_iter().chain([Problem { element_bytes: 2, vector: 8, ..F32_SUM }])
         {
+            if MOST_STATES * problem.state_size * problem.accumulator_bytes > limits.shared_bytes {
+                continue;
+            }
             let lanes = lanes(shape);
             let plan = Plan::new(&lanes, problem, limits);
             let (tiling, columns) = (plan.tiling, lanes.count * lanes.inner);

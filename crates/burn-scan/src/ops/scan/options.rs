@@ -158,7 +158,7 @@ impl Scan {
     /// mask of the shape that the two broadcast to.
     ///
     /// On a CPU backend the scan panics on any other list. A GPU cannot report that without a wait:
-    /// it cuts at some of the offsets that lie in the lane, and ignores the rest.
+    /// it [poisons](crate#indices) every element of the outputs, and of their gradients.
     ///
     /// ```
     /// # use burn::tensor::{Device, Tensor};

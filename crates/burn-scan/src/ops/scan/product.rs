@@ -5,14 +5,12 @@ use crate::algebra::OperatorId;
 
 /// Running products: `y[t] = x[0] * ... * x[t]`, for Float and Int tensors.
 ///
-/// Integers wrap. An exclusive scan starts from 1. Factors are multiplied in groups, and a group can
-/// overflow or underflow where a loop would not. If one group does each, their product is zero.
-/// After a zero, finite factors always give zero.
+/// Integers wrap. An exclusive scan starts from 1. Wherever a loop's running products are normal
+/// numbers, the result is the loop's but for rounding. After a zero, finite factors always give zero.
 ///
 /// # Gradient
 ///
-/// `dx[t] = g[t] * y[t-1]`, where `g[t] = dy[t] + x[t+1] * g[t+1]`. Nothing is divided, so zeros
-/// and tiny factors are safe.
+/// `dx[t] = g[t] * y[t-1]`, where `g[t] = dy[t] + x[t+1] * g[t+1]`. Zeros and tiny factors are safe.
 ///
 /// # Panics
 ///

@@ -20,10 +20,9 @@ use crate::call::require_mixable;
 /// Gates may be zero or negative, and may decay past underflow. Zero times infinity counts as zero,
 /// so a zero state stays zero and a zero gate forgets an infinite state.
 ///
-/// Gates are multiplied together in groups. For finite states and gates within `[-1, 1]` that only
-/// changes the rounding. Otherwise the result can be far from a loop's: a group that underflows is a
-/// zero gate, one that overflows makes a state infinite or NaN, and one above 1 magnifies rounding
-/// errors, even in a state that a loop would hold exactly still.
+/// Wherever a loop's states are normal numbers, the result is the loop's but for rounding, relative to
+/// the largest term that went into it. Gates whose product grows magnify that rounding, even in a state
+/// that a loop would hold exactly still.
 ///
 /// # Gradient
 ///

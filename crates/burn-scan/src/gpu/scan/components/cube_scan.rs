@@ -90,7 +90,8 @@ fn scan_siblings(
 ) -> State {
     // A compiler that can tell the loads from the stores does them all first. States with a gain would
     // then spill from the registers.
-    let stored = if comptime![op.operator.signature().has_gain] { first + zero() as usize } else { first };
+    let stored =
+        if comptime![op.operator.signature().has_gain] { first + zero() as usize } else { first };
     let mut running = seed;
     #[unroll]
     for sibling in 0..count {

@@ -5,7 +5,9 @@ use std::ops::{BitAnd, BitOr, Not};
 use cubecl::prelude::*;
 
 use crate::algebra::{POSITION_BIAS, Value};
-use crate::gpu::{float_bits, math, opaque};
+use crate::gpu::float_bits;
+use crate::gpu::math;
+use crate::gpu::opaque;
 
 define_scalar!(pub(crate) Accumulator);
 

@@ -10,11 +10,30 @@ pub(crate) mod tune;
 
 use burn_cubecl::tensor::CubeTensor;
 
+use super::components::ScanOp;
+use crate::algebra::dtype::accumulator;
+use crate::call::refusal::{Result, require};
 use crate::call::{ScanCall, Spec};
 use crate::gpu::limits::Limits;
 use job::Job;
 use launcher::Launcher;
 use plan::Strategy;
+
+/// No plan needs room for more states than this in shared memory.
+pub(in crate::gpu) const MOST_STATES: usize = 512;
+
+/// Refuses a scan whose states do not fit in the device's shared memory. Only the largest, those of the
+/// gradient of a segmented f64 product, need more than WebGPU's minimum.
+pub(crate) fn admit(call: &ScanCall, inputs: &[CubeTensor], limits: Limits) -> Result<()> {
+    let op = ScanOp::new(call.operator, inputs.iter().any(|input| input.dtype.is_bool()));
+    let needed = MOST_STATES * op.state_size() * accumulator(inputs[0].dtype, call.dtype).size();
+    require!(
+        needed <= limits.shared_bytes,
+        "this scan needs {needed} bytes of shared memory, and the device offers {}",
+        limits.shared_bytes
+    );
+    Ok(())
+}
 
 pub(crate) fn run(
     call: &ScanCall,
