@@ -13,6 +13,7 @@ impl Operator for IntegerProduct {
     const SIGNATURE: Signature = Signature { floats: false, integers: true, ..Signature::PLAIN };
     const BACKWARD: Option<Backward> = None;
 
+    #[inline(always)]
     fn identity<V: Value>(lowest: V, _highest: V) -> Fields<V> {
         fields([lowest.constant(1.)])
     }
@@ -40,6 +41,7 @@ impl Operator for Product {
     const BACKWARD: Option<Backward> =
         Some(Backward::from_input_and_output(OperatorId::ProductGradient));
 
+    #[inline(always)]
     fn identity<V: Value>(lowest: V, _highest: V) -> Fields<V> {
         fields([lowest.constant(1.), lowest.constant(0.)])
     }
@@ -163,6 +165,7 @@ impl Operator for ProductGradient {
     };
     const BACKWARD: Option<Backward> = None;
 
+    #[inline(always)]
     fn identity<V: Value>(lowest: V, highest: V) -> Fields<V> {
         Self::with_sum(RecurrenceGradient::identity(lowest, highest), lowest.constant(0.))
     }

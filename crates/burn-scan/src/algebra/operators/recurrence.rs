@@ -54,6 +54,7 @@ impl Operator for Recurrence {
         reads: &[Saved::Input(1), Saved::Output { for_input: 1 }, Saved::Input(2)],
     });
 
+    #[inline(always)]
     fn identity<V: Value>(lowest: V, _highest: V) -> Fields<V> {
         map(Gain::of(lowest.constant(1.)), lowest.constant(0.))
     }
@@ -114,6 +115,7 @@ impl Operator for LogGateRecurrence {
         Signature { inputs: &["b", "log_a"], required_inputs: 2, fields: 3, ..Signature::PLAIN };
     const BACKWARD: Option<Backward> = None;
 
+    #[inline(always)]
     fn identity<V: Value>(lowest: V, highest: V) -> Fields<V> {
         Recurrence::identity(lowest, highest)
     }
@@ -163,6 +165,7 @@ impl Operator for RecurrenceGradient {
     };
     const BACKWARD: Option<Backward> = None;
 
+    #[inline(always)]
     fn identity<V: Value>(lowest: V, highest: V) -> Fields<V> {
         Recurrence::identity(lowest, highest)
     }

@@ -7,6 +7,7 @@
 //! tree, and often take a *serial* scan.
 
 mod direct;
+mod gain_loop;
 mod geometry;
 mod kernel;
 mod look_back;
@@ -50,7 +51,12 @@ pub(super) fn run(
     let outputs: Vec<Output> = specs.iter().enumerate().map(output).collect::<Result<_>>()?;
     if outputs[0].elements > 0 {
         for lanes in Lanes::of(&order, call.chunk) {
-            if !serial::try_scan(call, inputs, &outputs[0], &order, &lanes, simd_level) {
+            let try_loop = if call.operator.signature().has_gain {
+                gain_loop::try_scan
+            } else {
+                serial::try_scan
+            };
+            if !try_loop(call, inputs, &outputs[0], &order, &lanes, simd_level) {
                 with_type!(
                     accumulator(first.spec.dtype, call.dtype),
                     |V| scan_tiles::<V>(call, inputs, &outputs, &order, &lanes, simd_level),

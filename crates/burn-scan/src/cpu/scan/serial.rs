@@ -1,5 +1,5 @@
-//! Scans as a plain loop does, where that is faster than the tree and its result is allowed: integers in
-//! their own type, rows of floats that are no longer than a leaf, and products and recurrences.
+//! Scans as a plain loop does, where that gives the tree's result and is faster: integers, in their
+//! own type, and rows of floats that are too short to transpose.
 
 use burn_core::tensor::DType;
 use fearless_simd::Level;
@@ -9,25 +9,22 @@ use super::geometry::Geometry;
 use super::matrix::BLOCK;
 use super::registers::STEPS;
 use crate::algebra::tree::FAN_OUT;
-use crate::algebra::{Element, Fields, Operator, Signature, WithOperator, fields};
+use crate::algebra::{Element, Fields, MAX_INPUTS, Operator, Signature, WithOperator, fields};
 use crate::call::ScanCall;
 use crate::call::layout::{DimOrder, Lanes};
 use crate::cpu::number::Arithmetic;
 use crate::cpu::output::Output;
 use crate::cpu::parallel::{for_each_range, threads_for};
-use crate::cpu::{View, inlined, scratch, vectorized, with_type};
+use crate::cpu::{View, scratch, vectorized, with_type};
 
 /// So many lanes hide the latency of a multiplication.
 const SIDE_BY_SIDE: usize = 4;
-/// The fewest adjacent columns that are scanned in a whole vector.
+/// The fewest adjacent columns that are scanned in a vector.
 const FEWEST: usize = 8;
 /// Steps are taken until they fill this much of the nearest cache, and then the next columns.
-const BAND_BYTES: usize = 8 << 10;
+pub(super) const BAND_BYTES: usize = 8 << 10;
 /// One thread's serial scan is about as fast as this many threads that share a lane.
 const WORTH_THREADS: usize = 3;
-/// On one thread, a product or a recurrence is no slower as a loop, even in a single lane. A few lanes
-/// longer than this are worth sharing among threads, which only the tree can do.
-const LONGEST_LOOP: usize = 1 << 18;
 
 /// Scans the lanes and returns true, unless they are better scanned in tiles.
 pub(super) fn try_scan(
@@ -38,21 +35,18 @@ pub(super) fn try_scan(
     lanes: &Lanes,
     simd_level: Level,
 ) -> bool {
-    let (signature, threads) = (call.operator.signature(), threads_for(lanes.elements()));
-    let geometry = &Geometry::of_whole_lanes(*lanes, call.reverse, SIDE_BY_SIDE, threads);
-    let is_busy = geometry.strips() * WORTH_THREADS >= threads;
+    // Within a leaf, the tree is a loop. Vectors transpose 4 steps of 4 bytes.
     let suits = match call.dtype {
-        // A loop rounds differently from the tree. The choice therefore depends on the shape alone,
-        // so that no bit depends on the threads.
-        DType::F32 | DType::F64 if signature.has_gain => {
-            lanes.len <= LONGEST_LOOP || lanes.inner >= FEWEST / 2 || lanes.count >= FEWEST
-        }
-        // Within a leaf, the tree is a loop. Vectors transpose 4 steps of 4 bytes.
-        DType::F32 => is_busy && lanes.inner == 1 && lanes.len < STEPS,
-        DType::F64 => is_busy && lanes.inner == 1 && lanes.len <= FAN_OUT,
-        dtype => is_busy && !dtype.is_float(),
+        DType::F32 => lanes.inner == 1 && lanes.len < STEPS,
+        DType::F64 => lanes.inner == 1 && lanes.len <= FAN_OUT,
+        dtype => !dtype.is_float(),
     };
-    if !suits || !has_loop(signature) {
+    if !suits || inputs.len() > 1 || !has_loop(call.operator.signature()) {
+        return false;
+    }
+    let threads = threads_for(lanes.elements());
+    let geometry = &Geometry::of_whole_lanes(*lanes, call.reverse, SIDE_BY_SIDE, threads);
+    if geometry.strips() * WORTH_THREADS < threads {
         return false;
     }
     with_type!(
@@ -66,11 +60,9 @@ pub(super) fn try_scan(
     )
 }
 
-/// The forward passes of sums, extremes without positions, products and the recurrence.
+/// Sums, extremes and the products of integers, which have one input and one output.
 const fn has_loop(signature: &Signature) -> bool {
-    (signature.integers || signature.has_gain)
-        && !signature.positions
-        && !signature.needs_state_before
+    signature.integers && !signature.positions
 }
 
 fn scan<T: Arithmetic>(
@@ -81,7 +73,7 @@ fn scan<T: Arithmetic>(
 ) {
     let options = Options { exclusive: call.exclusive, simd_level, range: T::range(T::DTYPE) };
     let scan_tile = call.operator.with(options);
-    let states = || scratch::zeroed(2 * geometry.width);
+    let states = || scratch::zeroed(geometry.width);
     for_each_range(geometry.strips(), geometry.strip_size(), states, |states, strips| {
         for window in strips.map(|strip| geometry.window(strip, 0)) {
             for tile in operands.tiles(geometry, &window, 1) {
@@ -113,34 +105,46 @@ impl<T: Arithmetic> WithOperator for Options<T> {
 }
 
 impl<T: Arithmetic> Options<T> {
-    /// `states` is scratch for two fields of each column.
+    /// `states` is scratch for each column.
     ///
     /// # Safety
     ///
     /// No other thread may be using the tile's elements.
     unsafe fn scan_tile<O: Operator>(&self, tile: &DirectTile<T>, states: &mut [T]) {
         let Self { exclusive, range: [lowest, highest], .. } = *self;
-        // A copy, so that the compiler knows that no store aliases it.
-        let scan = Loop { tile: *tile, exclusive, identity: O::identity(lowest, highest) };
-        // Other floats come here only in rows.
-        if const { T::FLOAT && !O::SIGNATURE.has_gain }
-            || tile.columns == 1
-            || !O::SIGNATURE.has_gain && tile.columns < FEWEST && tile.lanes >= SIDE_BY_SIDE
-        {
-            // SAFETY: these are the columns of the caller's tile.
-            return (0..tile.columns).for_each(|column| unsafe { scan.scan_lanes::<O>(column) });
+        let identity = O::identity(lowest, highest);
+        let (input, output, steps) = (tile.inputs[0], tile.output, tile.steps);
+        let band = |[lane, first, column]: [usize; 3], steps: usize| Band {
+            from: input.at(lane, first, column),
+            to: output.at(lane, first, column),
+            step: [input.step, output.step],
+            lane: [input.lane, output.lane],
+            steps,
+            exclusive,
+        };
+        if T::FLOAT || tile.columns == 1 || tile.columns < FEWEST && tile.lanes >= SIDE_BY_SIDE {
+            for column in 0..tile.columns {
+                // SAFETY: this is a column of the caller's tile.
+                unsafe { band([0, 0, column], steps).scan_lanes::<O>(tile.lanes, identity) }
+            }
+            return;
         }
-        let (first, second) = states[..2 * tile.columns].split_at_mut(tile.columns);
-        let depth = (BAND_BYTES / size_of_val(first)).max(4);
+        let states = &mut states[..tile.columns];
+        let depth = (BAND_BYTES / size_of_val(states)).max(4);
         vectorized(
             self.simd_level,
             #[inline(always)]
             || {
                 for lane in 0..tile.lanes {
-                    for step in (0..tile.steps).step_by(depth) {
-                        let band = Band { lane, steps: [step, tile.steps.min(step + depth)] };
+                    for first in (0..steps).step_by(depth) {
+                        let band = band([lane, first, 0], depth.min(steps - first));
+                        let start = (first == 0).then_some(identity[0]);
                         // SAFETY: these are steps of the caller's tile, with a state for each column.
-                        unsafe { scan.scan_band::<O>(band, [first, second]) }
+                        unsafe {
+                            let done = band.scan_columns::<O, BLOCK>(start, states, 0);
+                            let done = band.scan_columns::<O, FEWEST>(start, states, done);
+                            band.scan_columns::<O, 1>(start, states, done);
+                        }
                     }
                 }
             },
@@ -148,43 +152,35 @@ impl<T: Arithmetic> Options<T> {
     }
 }
 
-struct Loop<T> {
-    tile: DirectTile<T>,
+/// Some steps of a tile. Each pair has the input's stride and the output's.
+struct Band<T> {
+    from: *const T,
+    to: *mut T,
+    step: [isize; 2],
+    lane: [isize; 2],
+    steps: usize,
     exclusive: bool,
-    identity: Fields<T>,
 }
 
-/// The two fields of the running states of `N` slots, which are lanes or columns.
-type Running<V, const N: usize> = [[V; N]; 2];
-
-/// Some steps of one lane: the first, and the one after the last.
-#[derive(Clone, Copy)]
-struct Band {
-    lane: usize,
-    steps: [usize; 2],
-}
-
-impl<T: Arithmetic> Loop<T> {
-    /// Scans one column of every lane.
-    ///
+impl<T: Arithmetic> Band<T> {
     /// # Safety
     ///
-    /// The tile must have that column, which no other thread is using.
+    /// The band must have so many lanes, which no other thread is using.
     #[inline(always)]
-    unsafe fn scan_lanes<O: Operator>(&self, column: usize) {
-        let together = self.tile.lanes - self.tile.lanes % SIDE_BY_SIDE;
+    unsafe fn scan_lanes<O: Operator>(&self, lanes: usize, identity: Fields<T>) {
+        let together = lanes - lanes % SIDE_BY_SIDE;
         // SAFETY: passed on from the caller.
         unsafe {
             for first in (0..together).step_by(SIDE_BY_SIDE) {
                 // The compiler would pack narrower states into one register, at a loss.
                 if const { size_of::<T>() < 4 } {
-                    self.scan_side_by_side::<O, i32, SIDE_BY_SIDE>(first, column);
+                    self.scan_side_by_side::<O, i32, SIDE_BY_SIDE>(first, identity.map(T::cast));
                 } else {
-                    self.scan_side_by_side::<O, T, SIDE_BY_SIDE>(first, column);
+                    self.scan_side_by_side::<O, T, SIDE_BY_SIDE>(first, identity);
                 }
             }
-            for first in together..self.tile.lanes {
-                self.scan_side_by_side::<O, T, 1>(first, column);
+            for first in together..lanes {
+                self.scan_side_by_side::<O, T, 1>(first, identity);
             }
         }
     }
@@ -198,60 +194,23 @@ impl<T: Arithmetic> Loop<T> {
     unsafe fn scan_side_by_side<O: Operator, V: Arithmetic, const N: usize>(
         &self,
         first: usize,
-        column: usize,
+        identity: Fields<V>,
     ) {
-        // SAFETY: the caller vouches for these elements.
-        let element = inlined(
-            #[inline(always)]
-            |step: usize, lane: usize| unsafe {
-                self.element::<O, V, 1>([first + lane, step, column], 0)
-            },
-        );
-        let mut states = self.start::<O, V, N>(inlined(
-            #[inline(always)]
-            |lane| element(0, lane),
-        ));
-        for step in 0..self.tile.steps {
-            let results = self.advance::<O, V, N>(
-                &mut states,
-                inlined(
-                    #[inline(always)]
-                    |lane| element(step, lane),
-                ),
-            );
-            for (lane, result) in (first..).zip(results) {
-                // SAFETY: as above.
-                unsafe { self.tile.output.at(lane, step, column).write(result.cast()) };
+        let mut states = [identity; N];
+        for step in 0..self.steps as isize {
+            for (lane, state) in (first as isize..).zip(&mut states) {
+                let offset = |side: usize| step * self.step[side] + lane * self.lane[side];
+                // SAFETY: the caller vouches for this element.
+                unsafe {
+                    let output = self.advance::<O, V>(state, (*self.from.offset(offset(0))).cast());
+                    self.to.offset(offset(1)).write(output.cast());
+                }
             }
-        }
-    }
-
-    /// Scans every column of a band, in the widest blocks that fit.
-    ///
-    /// # Safety
-    ///
-    /// As for [`Self::scan_columns`].
-    #[inline(always)]
-    unsafe fn scan_band<O: Operator>(&self, band: Band, [first, second]: [&mut [T]; 2]) {
-        // SAFETY: passed on from the caller.
-        unsafe {
-            let mut done = self.scan_columns::<O, BLOCK>(band, [first, second], 0);
-            // Each step of a gain waits long for the last, so even a few columns are worth taking together.
-            if const { O::SIGNATURE.has_gain } {
-                done = self.scan_columns::<O, { 2 * FEWEST }>(band, [first, second], done);
-            }
-            done = self.scan_columns::<O, FEWEST>(band, [first, second], done);
-            if const { O::SIGNATURE.has_gain } {
-                done = self.scan_columns::<O, 4>(band, [first, second], done);
-                done = self.scan_columns::<O, 3>(band, [first, second], done);
-                done = self.scan_columns::<O, 2>(band, [first, second], done);
-            }
-            self.scan_columns::<O, 1>(band, [first, second], done);
         }
     }
 
     /// Scans the whole blocks of `N` columns after those that are `done`, and returns where they end.
-    /// Their running states wait in `kept` from one band to the next.
+    /// Each column begins from `start`, or without one from its state.
     ///
     /// # Safety
     ///
@@ -259,109 +218,37 @@ impl<T: Arithmetic> Loop<T> {
     #[inline(always)]
     unsafe fn scan_columns<O: Operator, const N: usize>(
         &self,
-        Band { lane, steps: [first_step, end] }: Band,
-        kept: [&mut [T]; 2],
+        start: Option<T>,
+        states: &mut [T],
         mut done: usize,
     ) -> usize {
-        let [first, second] = kept.map(|field| field[done..].as_chunks_mut::<N>().0);
-        for (kept_first, kept_second) in first.iter_mut().zip(second) {
-            // SAFETY: the caller vouches for these elements.
-            let element = inlined(
-                #[inline(always)]
-                |step: usize, slot: usize| unsafe {
-                    self.element::<O, T, N>([lane, step, done], slot)
-                },
-            );
-            let mut states = match first_step {
-                0 => self.start::<O, T, N>(inlined(
-                    #[inline(always)]
-                    |slot| element(0, slot),
-                )),
-                _ => [*kept_first, *kept_second],
-            };
-            for step in first_step..end {
-                let results = self.advance::<O, T, N>(
-                    &mut states,
-                    inlined(
-                        #[inline(always)]
-                        |slot| element(step, slot),
-                    ),
-                );
-                // SAFETY: as above.
-                unsafe { self.tile.output.at(lane, step, done).cast::<[T; N]>().write(results) };
+        for block in states[done..].as_chunks_mut::<N>().0 {
+            let mut states = start.map_or(*block, |start| [start; N]);
+            for step in 0..self.steps as isize {
+                // SAFETY: the caller vouches for these elements.
+                unsafe {
+                    let values = self.from.offset(step * self.step[0]).add(done).cast::<[T; N]>();
+                    let mut results = values.read();
+                    for (result, state) in results.iter_mut().zip(&mut states) {
+                        // An integer has no use for a second field.
+                        let mut fields = fields([*state]);
+                        *result = self.advance::<O, T>(&mut fields, *result);
+                        *state = fields[0];
+                    }
+                    self.to.offset(step * self.step[1]).add(done).cast::<[T; N]>().write(results);
+                }
             }
-            *kept_first = states[0];
-            if const { O::SIGNATURE.has_gain } {
-                *kept_second = states[1];
-            }
-            done += N;
+            (*block, done) = (states, done + N);
         }
         done
     }
 
-    /// One `slot` of the block of `N` adjacent columns at a lane, a step and a column.
-    ///
-    /// # Safety
-    ///
-    /// That block must be in the tile.
+    /// Combines an element into `state`, and gives its output.
     #[inline(always)]
-    unsafe fn element<O: Operator, V: Arithmetic, const N: usize>(
-        &self,
-        [lane, step, column]: [usize; 3],
-        slot: usize,
-    ) -> Element<V> {
-        let mut inputs = [V::zeroed(); _];
-        for (value, input) in
-            inputs.iter_mut().zip(&self.tile.inputs).take(O::SIGNATURE.inputs.len())
-        {
-            // SAFETY: the caller vouches for the block. An input that is left out has a block of zeros.
-            *value = unsafe { (*input.at(lane, step, column).cast::<[T; N]>())[slot].cast() };
-        }
-        Element { inputs, head: false, tail: false, exclusive: self.exclusive }
-    }
-
-    /// The running states before the first `element` of each of `N` slots.
-    #[inline(always)]
-    fn start<O: Operator, V: Arithmetic, const N: usize>(
-        &self,
-        element: impl Fn(usize) -> Element<V>,
-    ) -> Running<V, N> {
-        let (identity, mut states) = (self.identity.map(T::cast::<V>), [[V::zeroed(); N]; 2]);
-        let [first, second] = &mut states;
-        for slot in 0..N {
-            [first[slot], second[slot], ..] = O::start(identity, &element(slot));
-        }
-        states
-    }
-
-    /// Takes the running states through an `element` of each slot, and gives their outputs.
-    #[inline(always)]
-    fn advance<O: Operator, V: Arithmetic, const N: usize>(
-        &self,
-        [first, second]: &mut Running<V, N>,
-        element: impl Fn(usize) -> Element<V>,
-    ) -> [V; N] {
-        let mut results = *first;
-        if const { O::SIGNATURE.has_gain && N <= FEWEST } {
-            // Handling special values would double the time for which each step waits for the last. More
-            // slots hide that wait.
-            let (mut after, mut is_finite) = (*first, true);
-            for (slot, after) in after.iter_mut().enumerate() {
-                *after = O::plain_step(*after, &element(slot));
-                is_finite &= !after.minus(*after).is_nan();
-            }
-            if is_finite {
-                *first = after;
-                return if self.exclusive { results } else { after };
-            }
-            std::hint::cold_path();
-        }
-        for (slot, result) in results.iter_mut().enumerate() {
-            let (before, element) = (fields([first[slot], second[slot]]), element(slot));
-            let after = O::step(before, &element);
-            [first[slot], second[slot], ..] = after;
-            *result = O::finish(if self.exclusive { before } else { after }, &element)[0];
-        }
-        results
+    fn advance<O: Operator, V: Arithmetic>(&self, state: &mut Fields<V>, value: V) -> V {
+        let (before, exclusive) = (*state, self.exclusive);
+        let element = Element { inputs: [value; MAX_INPUTS], head: false, tail: false, exclusive };
+        *state = O::combine(before, O::lift(&element));
+        O::finish(if exclusive { before } else { *state }, &element)[0]
     }
 }
