@@ -5,6 +5,7 @@ mod family;
 mod indices;
 pub mod install;
 mod load;
+mod paths;
 mod reductions;
 mod scans;
 mod searches;
@@ -26,6 +27,8 @@ pub enum Section {
     Variants,
     /// One lane of each length
     Lengths,
+    /// Each path of the CPU's planners beside the one that they choose
+    Paths,
     /// Awkward shapes beside Burn or an easier neighbour, on the CPU
     Cliffs,
     /// The worst of a few hundred seeded calls beside Burn's, on the CPU
@@ -56,7 +59,8 @@ impl Section {
             Self::Scans => scans::shapes(bench)?,
             Self::Variants => scans::variants(bench)?,
             Self::Lengths => scans::lengths(bench)?,
-            Self::Cliffs | Self::Sweep if bench.is_gpu() => Vec::new(),
+            Self::Paths | Self::Cliffs | Self::Sweep if bench.is_gpu() => Vec::new(),
+            Self::Paths => paths::run(bench)?,
             Self::Cliffs => cliffs::run(bench)?,
             Self::Sweep => sweep::run(bench)?,
             Self::Selects => selects::run(bench)?,

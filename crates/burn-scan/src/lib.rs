@@ -87,6 +87,9 @@ mod ops;
 #[cfg(feature = "remote")]
 pub use backends::register_scan_ops;
 pub use call::{IndexError, Reduce, Reduction};
+#[cfg(feature = "_force")]
+#[doc(hidden)]
+pub use cpu::force;
 pub use ops::index::{
     Indexing, SelectIndex, check_indices, check_indices_async, gather, index_add, index_reduce,
     index_select, scatter_add, scatter_reduce, select, take,
@@ -97,3 +100,11 @@ pub use ops::scan::{
     cumsum, linear_recurrence, linear_recurrence_with_state, logcumsumexp, selective_scan,
 };
 pub use ops::search::{Side, searchsorted};
+
+/// Stands for the tests under `gpu`, so that they are reported as ignored where they are not built.
+#[cfg(not(feature = "_gpu-tests"))]
+#[test]
+#[ignore = "needs a GPU"]
+fn the_gpu_kernels() {
+    panic!("run the GPU's tests with `--features gpu`");
+}

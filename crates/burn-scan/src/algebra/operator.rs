@@ -56,12 +56,6 @@ pub(crate) trait Operator: 'static {
         Self::pass(running, Self::lift(element))
     }
 
-    /// `step` on a running state's first field, with no care for special values. If this gives a finite
-    /// number, that field is the output, and `step` would have changed nothing else.
-    fn plain_step<V: Value>(_running: V, _element: &Element<V>) -> V {
-        unreachable!("only the forward pass of an operator with a gain has plain steps")
-    }
-
     /// Adds an element to a draft, which began as [`Gain::blank_draft`](super::Gain::blank_draft).
     fn draft_step<V: Value>(_draft: Draft<V>, _element: &Element<V>) -> Draft<V> {
         unreachable!("only an operator with a gain has drafts")

@@ -22,6 +22,8 @@ pub(crate) struct Signature {
     /// totalled from a [draft](super::Operator::draft_total), and scanned as a
     /// [loop](super::Operator::step) would scan them.
     pub has_gain: bool,
+    /// A plain loop is as accurate as the tree, so a kernel may run one where that is faster.
+    pub may_loop: bool,
     /// An element's position follows its inputs, and the last output is a position.
     pub positions: bool,
     /// `finish` is given the state before its element even in an inclusive scan.
@@ -43,6 +45,7 @@ impl Signature {
         integers: false,
         fixed_order: false,
         has_gain: false,
+        may_loop: false,
         positions: false,
         needs_state_before: false,
         reads_ahead: None,

@@ -116,21 +116,6 @@ impl Axes {
         matches!(self.0[..], [Axis { stride: 1, .. }])
     }
 
-    /// The strides of a column, a step and a row of `order`, if none of them spans several axes.
-    pub fn strides(&self, order: &DimOrder) -> Option<[isize; 3]> {
-        let mut axes = self.0.iter().copied();
-        let (mut axis, mut strides) = (axes.next()?, [0; 3]);
-        let sizes = [order.inner, order.len, order.outer];
-        for (stride, size) in strides.iter_mut().zip(sizes).filter(|(_, size)| *size > 1) {
-            if axis.size == 1 {
-                axis = axes.next()?;
-            }
-            *stride = axis.size.is_multiple_of(size).then_some(axis.stride)?;
-            axis = Axis { size: axis.size / size, stride: axis.stride * size as isize };
-        }
-        Some(strides)
-    }
-
     pub fn elements(&self) -> usize {
         self.0.iter().map(|axis| axis.size).product()
     }

@@ -100,5 +100,5 @@ fn recur<V: Accumulator>(
         |scratch, tasks| tasks.for_each(|task| run(scratch, task)),
     );
     // SAFETY: the segments cover every step and every entry, and the tasks every column.
-    Ok(outputs.map(|output| unsafe { output.finish() }).into())
+    Ok(outputs.map(|output| unsafe { output.assume_written() }).into())
 }

@@ -1,68 +1,105 @@
-//! The methods of [`Value`](crate::algebra::Value) that work on a float's bits.
+//! The methods of [`Value`] that work on a float's bits, for single floats and for vectors.
 
-pub(super) trait FloatBits: Sized {
-    fn least_normal(self) -> Self;
-    fn upper_half(self) -> Self;
-    fn greatest_power_of_two(self) -> Self;
-    fn power_of_two(self) -> Self;
-    fn exponent_of_16(self) -> Self;
-    /// `1 / 16^k` for that exponent.
-    fn inverse_power_of_16(self) -> Self;
+use crate::algebra::Value;
+
+/// Integer arithmetic on the bits of a float. It wraps.
+pub(super) trait FloatBits: Value {
+    const MANTISSA_BITS: u32;
+    const BIAS: u64;
+
+    /// The float with these bits, of the same type as `self`.
+    fn with_bits(self, bits: u64) -> Self;
+    fn and_bits(self, other: Self) -> Self;
+    fn add_bits(self, other: Self) -> Self;
+    fn subtract_bits(self, other: Self) -> Self;
+    fn shift_left(self, places: u32) -> Self;
+    fn shift_right(self, places: u32) -> Self;
 }
 
 macro_rules! float_bits {
     ($($float:ident: $bits:ty),+) => {$(
-        const _: () = {
-            const MANTISSA_BITS: u32 = $float::MANTISSA_DIGITS - 1;
-            const BIAS: $bits = $float::MAX_EXP as $bits - 1;
-            /// The exponent's field without its two lowest bits.
-            const UPPER_EXPONENT: $bits = (2 * BIAS - 2) << MANTISSA_BITS;
-            /// Adding a small whole number to this leaves that number in the lowest bits.
-            const WHOLE: $float = (1_u64 << MANTISSA_BITS) as $float;
+        impl FloatBits for $float {
+            const MANTISSA_BITS: u32 = Self::MANTISSA_DIGITS - 1;
+            const BIAS: u64 = Self::MAX_EXP as u64 - 1;
 
-            /// The exponent field that the floats with this one's exponent of 16 start from.
             #[inline(always)]
-            fn exponent_field(x: $float) -> $bits {
-                // Compared as floats, since AVX2 has no minimum of 64-bit integers.
-                let [power, greatest] = [x.to_bits() & UPPER_EXPONENT, (2 * BIAS - 6) << MANTISSA_BITS];
-                let (power, greatest) = ($float::from_bits(power), $float::from_bits(greatest));
-                (if power < greatest { power } else { greatest }).to_bits()
-            }
-
-            impl FloatBits for $float {
-                #[inline(always)]
-                fn least_normal(self) -> Self {
-                    Self::MIN_POSITIVE
-                }
-                #[inline(always)]
-                fn upper_half(self) -> Self {
-                    Self::from_bits(self.to_bits() & <$bits>::MAX << Self::MANTISSA_DIGITS.div_ceil(2))
-                }
-                #[inline(always)]
-                fn greatest_power_of_two(self) -> Self {
-                    Self::from_bits((2 * BIAS) << MANTISSA_BITS)
-                }
-                #[inline(always)]
-                fn power_of_two(self) -> Self {
-                    let limit = (BIAS - 5) as Self;
-                    let below = if self < limit { self } else { limit };
-                    let clamped = if below > -limit { below } else { -limit };
-                    Self::from_bits((clamped + (WHOLE + BIAS as Self)).to_bits() << MANTISSA_BITS)
-                }
-                #[inline(always)]
-                fn exponent_of_16(self) -> Self {
-                    let biased = exponent_field(self) >> (MANTISSA_BITS + 2);
-                    Self::from_bits(biased | WHOLE.to_bits()) - (WHOLE + (BIAS / 4) as Self)
-                }
-                #[inline(always)]
-                fn inverse_power_of_16(self) -> Self {
-                    Self::from_bits(((2 * BIAS - 3) << MANTISSA_BITS) - exponent_field(self))
-                }
-            }
-        };
+            fn with_bits(self, bits: u64) -> Self { Self::from_bits(bits as $bits) }
+            #[inline(always)]
+            fn and_bits(self, other: Self) -> Self { Self::from_bits(self.to_bits() & other.to_bits()) }
+            #[inline(always)]
+            fn add_bits(self, other: Self) -> Self { Self::from_bits(self.to_bits().wrapping_add(other.to_bits())) }
+            #[inline(always)]
+            fn subtract_bits(self, other: Self) -> Self { Self::from_bits(self.to_bits().wrapping_sub(other.to_bits())) }
+            #[inline(always)]
+            fn shift_left(self, places: u32) -> Self { Self::from_bits(self.to_bits() << places) }
+            #[inline(always)]
+            fn shift_right(self, places: u32) -> Self { Self::from_bits(self.to_bits() >> places) }
+        }
     )+};
 }
 float_bits!(f32: u32, f64: u64);
+
+/// The float with this exponent field and a mantissa of zero.
+#[inline(always)]
+fn with_exponent_field<V: FloatBits>(like: V, field: u64) -> V {
+    like.with_bits(field << V::MANTISSA_BITS)
+}
+
+/// Adding a small whole number to this float leaves that number in its lowest bits.
+#[inline(always)]
+fn whole<V: FloatBits>(like: V) -> V {
+    with_exponent_field(like, V::BIAS + V::MANTISSA_BITS as u64)
+}
+
+/// Reads `bits` as a small whole number.
+#[inline(always)]
+pub(super) fn bits_as_number<V: FloatBits>(bits: V) -> V {
+    bits.add_bits(whole(bits)).minus(whole(bits))
+}
+
+#[inline(always)]
+pub(super) fn is_normal<V: FloatBits>(x: V) -> V::Mask {
+    let (size, infinity) = (x.magnitude(), x.constant(f32::INFINITY));
+    size.at_least(with_exponent_field(x, 1)) & !size.equals(infinity)
+}
+
+#[inline(always)]
+pub(super) fn upper_half<V: FloatBits>(x: V) -> V {
+    x.and_bits(x.with_bits(u64::MAX << (V::MANTISSA_BITS / 2 + 1)))
+}
+
+#[inline(always)]
+pub(super) fn greatest_power_of_two<V: FloatBits>(like: V) -> V {
+    with_exponent_field(like, 2 * V::BIAS)
+}
+
+#[inline(always)]
+pub(super) fn power_of_two<V: FloatBits>(x: V) -> V {
+    let limit = (V::BIAS - 5) as f32;
+    let (below, lowest) = (x.constant(limit).least(x), x.constant(-limit));
+    let clamped = V::choose(below.at_least(lowest), below, lowest);
+    clamped.plus(whole(x).plus(x.constant(V::BIAS as f32))).shift_left(V::MANTISSA_BITS)
+}
+
+/// The least float that has the same exponent of 16 as `x`.
+#[inline(always)]
+fn start_of_range<V: FloatBits>(x: V) -> V {
+    // This mask keeps the exponent field without its two lowest bits.
+    let power = x.and_bits(with_exponent_field(x, 2 * V::BIAS - 2));
+    with_exponent_field(x, 2 * V::BIAS - 6).least(power)
+}
+
+#[inline(always)]
+pub(super) fn exponent_of_16<V: FloatBits>(x: V) -> V {
+    let biased = start_of_range(x).shift_right(V::MANTISSA_BITS + 2);
+    biased.add_bits(whole(x)).minus(whole(x).plus(x.constant((V::BIAS / 4) as f32)))
+}
+
+/// `1 / 16^k`, where `k` is the exponent of 16 of `x`.
+#[inline(always)]
+pub(super) fn inverse_power_of_16<V: FloatBits>(x: V) -> V {
+    with_exponent_field(x, 2 * V::BIAS - 3).subtract_bits(start_of_range(x))
+}
 
 #[test]
 fn every_normal_float_splits_exactly() {

@@ -1,5 +1,7 @@
 //! Copies rows between a whole and its interleaved parts.
 
+use std::mem::MaybeUninit;
+
 use fearless_simd::Level;
 
 use super::number::Number;
@@ -36,7 +38,7 @@ pub(super) fn run(
         }
     }
     // SAFETY: each step of the whole is a step of one part.
-    Ok(outputs.into_iter().map(|output| unsafe { output.finish() }).collect())
+    Ok(outputs.into_iter().map(|output| unsafe { output.assume_written() }).collect())
 }
 
 /// From the whole to each part's output if it `splits`, and else from a part to the whole.
@@ -53,16 +55,12 @@ fn copy<T: Number>(source: &Source<T>, parts: &[(Part, &Output)], order: &DimOrd
                 for row in rows {
                     let in_whole = outer * order.len + first + step * stride;
                     let (from, to) = if splits { (in_whole, row) } else { (row, in_whole) };
-                    let (from, to) = (from * inner, output.part::<T>(to * inner, inner));
-                    // SAFETY: `part` checked this row of a new tensor, and each row is written once.
-                    unsafe {
-                        match &dense {
-                            Some(dense) if inner == 1 => to.write(dense[from]),
-                            Some(dense) => {
-                                to.copy_from_nonoverlapping(dense[from..][..inner].as_ptr(), inner)
-                            }
-                            None => source.read_raw(from, to, inner),
-                        }
+                    // SAFETY: each row of a new tensor is written once.
+                    let to = unsafe { output.slice::<MaybeUninit<T>>(to * inner, inner) };
+                    match &dense {
+                        Some(dense) if inner == 1 => _ = to[0].write(dense[from]),
+                        Some(dense) => _ = to.write_copy_of_slice(&dense[from * inner..][..inner]),
+                        None => _ = source.fill(from * inner, to),
                     }
                     (outer, step) =
                         if step + 1 == count { (outer + 1, 0) } else { (outer, step + 1) };

@@ -1,49 +1,54 @@
-//! f32 functions without branches or calls, so that loops over them vectorise.
+//! Functions of an f32, or of a vector of them, without branches or calls.
 //!
 //! They use no fused multiply-add, and so give the same bits at every vector level.
 
+use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
+
 use half::bf16;
+
+use super::float_bits::{FloatBits, bits_as_number};
 
 /// ln 2, split so that an exponent times the first part is exact.
 const LN_2: [f32; 2] = [355.0 / 512.0, (std::f64::consts::LN_2 - 355.0 / 512.0) as f32];
 const MANTISSA_BITS: u32 = f32::MANTISSA_DIGITS - 1;
 
-#[inline(always)]
-fn polynomial<const N: usize>(x: f32, highest_first: [f32; N]) -> f32 {
-    let mut sum = highest_first[0];
-    for coefficient in &highest_first[1..] {
-        sum = sum * x + coefficient;
-    }
-    sum
+/// Horner's rule, from the highest coefficient down.
+macro_rules! polynomial {
+    ($x:ident; $highest:expr, $($coefficient:expr),+) => {
+        $x.constant($highest)$(.times($x).plus($x.constant($coefficient)))+
+    };
 }
 
 /// `e^x`, flushed to zero below -87 and infinite above 88.
 #[inline(always)]
-pub(super) fn exp(x: f32) -> f32 {
+pub(super) fn exp<V: FloatBits>(x: V) -> V {
     // Adding this leaves the nearest integer in the low bits.
-    const ROUNDER: f32 = (3 << (MANTISSA_BITS - 1)) as f32;
-    let rounded = x * std::f32::consts::LOG2_E + ROUNDER;
-    let exponent = rounded - ROUNDER;
-    let rest = x - exponent * LN_2[0] - exponent * LN_2[1];
-    let taylor = [1. / 5040., 1. / 720., 1. / 120., 1. / 24., 1. / 6., 0.5, 1., 1.];
-    let power = f32::from_bits((rounded.to_bits() << MANTISSA_BITS).wrapping_add(1f32.to_bits()));
-    let value = polynomial(rest, taylor) * power;
-    let value = if x > 88. { f32::INFINITY } else { value };
-    if x < -87. { 0. } else { value }
+    let rounder = x.constant((3 << (MANTISSA_BITS - 1)) as f32);
+    let rounded = x.times(x.constant(LOG2_E)).plus(rounder);
+    let exponent = rounded.minus(rounder);
+    let rest = x.minus(exponent.times(x.constant(LN_2[0])));
+    let rest = rest.minus(exponent.times(x.constant(LN_2[1])));
+    let taylor =
+        polynomial!(rest; 1. / 5040., 1. / 720., 1. / 120., 1. / 24., 1. / 6., 0.5, 1., 1.);
+    let value = taylor.times(rounded.shift_left(MANTISSA_BITS).add_bits(x.constant(1.)));
+    let overflows = x.at_least(x.constant(const { 88_f32.next_up() }));
+    let vanishes = x.constant(const { (-87_f32).next_down() }).at_least(x);
+    V::choose(vanishes, x.constant(0.), V::choose(overflows, x.constant(f32::INFINITY), value))
 }
 
 /// `ln(1 + excess)`, for a finite `excess` that is not negative.
 #[inline(always)]
-pub(super) fn ln_1p(excess: f32) -> f32 {
-    let x = 1. + excess;
+pub(super) fn ln_1p<V: FloatBits>(excess: V) -> V {
+    let one = excess.constant(1.);
+    let x = one.plus(excess);
     // x = 2^exponent * m, with m within a factor of sqrt 2 of 1.
-    let above_root = x.to_bits().wrapping_sub(std::f32::consts::FRAC_1_SQRT_2.to_bits());
-    let exponent = above_root as i32 >> MANTISSA_BITS;
-    let m = f32::from_bits(x.to_bits().wrapping_sub((exponent << MANTISSA_BITS) as u32));
+    let bits = x.subtract_bits(x.constant(FRAC_1_SQRT_2)).shift_right(MANTISSA_BITS);
+    let (exponent, m) = (bits_as_number(bits), x.subtract_bits(bits.shift_left(MANTISSA_BITS)));
     // ln m = 2 atanh t. A small excess has lost digits in x.
-    let t = if exponent == 0 { excess } else { m - 1. } / (m + 1.);
-    let series = t * polynomial(t * t, [2. / 9., 2. / 7., 2. / 5., 2. / 3., 2.]);
-    exponent as f32 * LN_2[0] + (exponent as f32 * LN_2[1] + series)
+    let t = V::choose(exponent.is_zero(), excess, m.minus(one)).divided_by(m.plus(one));
+    let square = t.times(t);
+    let series = t.times(polynomial!(square; 2. / 9., 2. / 7., 2. / 5., 2. / 3., 2.));
+    exponent.times(x.constant(LN_2[0])).plus(exponent.times(x.constant(LN_2[1])).plus(series))
 }
 
 #[inline(always)]
@@ -78,7 +83,7 @@ mod tests {
         for x in sweep().filter(|x| (-87.0..=88.0).contains(x)) {
             assert_close(x, exp(x), f64::from(x).exp());
         }
-        assert_eq!([exp(f32::NEG_INFINITY), exp(0.)], [0., 1.]);
+        assert_eq!([exp(f32::NEG_INFINITY), exp(0_f32)], [0., 1.]);
         assert_eq!(exp(f32::INFINITY), f32::INFINITY);
         assert!(exp(f32::NAN).is_nan());
     }

@@ -3,6 +3,8 @@
 mod convert;
 mod decode;
 mod float_bits;
+pub mod force;
+mod grid;
 mod index;
 mod interleave;
 mod math;
@@ -70,23 +72,11 @@ pub(crate) fn run<T: HostTensor>(
     Ok(results.into_iter().zip(outputs).map(tensor).collect())
 }
 
-/// Runs `work` compiled for AVX2 where `simd_level` allows, and else for the build's own target.
+/// Runs `work` compiled for the vectors that `simd_level` allows. It and all that it calls must be inlined.
 ///
-/// Loops are left to the compiler to vectorise, so `work` and all that it calls must be inlined.
-/// Each further level would compile every kernel again for little gain at memory speed.
+/// This is for a plain loop over slices, which the compiler vectorises at `opt-level = 2` too. A loop that
+/// carries states uses [explicit vectors](vector::Vector).
 #[inline(always)]
 fn vectorized<R>(simd_level: Level, work: impl FnOnce() -> R) -> R {
-    #[cfg(target_arch = "x86_64")]
-    if let Some(avx2) = simd_level.as_avx2() {
-        return fearless_simd::Simd::vectorize(avx2, work);
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    let _ = simd_level;
-    work()
-}
-
-/// Lets a closure that is bound to a name take an attribute.
-#[inline(always)]
-fn inlined<F>(closure: F) -> F {
-    closure
+    vector::with_vectors!(simd_level, |simd| fearless_simd::Simd::vectorize(simd, work))
 }

@@ -3,8 +3,7 @@
 use burn_core::tensor::DType;
 use half::{bf16, f16};
 
-use super::float_bits::FloatBits;
-use super::math;
+use super::{float_bits, math};
 use crate::algebra::dtype::integer_range;
 use crate::algebra::{POSITION_BIAS, Value};
 
@@ -145,14 +144,14 @@ macro_rules! values {
             #[inline(always)]
             fn exponential(self) -> Self {
                 match Self::DTYPE {
-                    DType::F32 => math::exp(self.cast()).cast(),
+                    DType::F32 => math::exp::<f32>(self.cast()).cast(),
                     _ => self.cast::<f64>().exp().cast(),
                 }
             }
             #[inline(always)]
             fn logarithm_of_one_plus(self) -> Self {
                 match Self::DTYPE {
-                    DType::F32 => math::ln_1p(self.cast()).cast(),
+                    DType::F32 => math::ln_1p::<f32>(self.cast()).cast(),
                     _ => self.cast::<f64>().ln_1p().cast(),
                 }
             }
@@ -176,22 +175,24 @@ macro_rules! values {
             fn magnitude(self) -> Self { on_float!(self, |x| x.abs()) }
             #[inline(always)]
             fn is_normal(self) -> bool {
-                let size = self.magnitude();
-                (size >= on_float!(self, |x| x.least_normal())) & (size < f32::INFINITY.cast())
+                match Self::DTYPE {
+                    DType::F32 => self.cast::<f32>().is_normal(),
+                    _ => self.cast::<f64>().is_normal(),
+                }
             }
             #[inline(always)]
             fn sign(self) -> Self { on_float!(self, |x| x.constant(1.).copysign(x)) }
             #[inline(always)]
-            fn upper_half(self) -> Self { on_float!(self, |x| FloatBits::upper_half(x)) }
+            fn upper_half(self) -> Self { on_float!(self, |x| float_bits::upper_half(x)) }
             #[inline(always)]
-            fn greatest_power_of_two(self) -> Self { on_float!(self, |x| FloatBits::greatest_power_of_two(x)) }
+            fn greatest_power_of_two(self) -> Self { on_float!(self, |x| float_bits::greatest_power_of_two(x)) }
             #[inline(always)]
-            fn power_of_two(self) -> Self { on_float!(self, |x| FloatBits::power_of_two(x)) }
+            fn power_of_two(self) -> Self { on_float!(self, |x| float_bits::power_of_two(x)) }
             #[inline(always)]
-            fn exponent_of_16(self) -> Self { on_float!(self, |x| FloatBits::exponent_of_16(x)) }
+            fn exponent_of_16(self) -> Self { on_float!(self, |x| float_bits::exponent_of_16(x)) }
             #[inline(always)]
             fn over_power_of_16(self, other: Self) -> Self {
-                self.times(on_float!(other, |x| x.inverse_power_of_16()))
+                self.times(on_float!(other, |x| float_bits::inverse_power_of_16(x)))
             }
         }
     )+};

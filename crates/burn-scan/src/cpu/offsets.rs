@@ -17,17 +17,15 @@ pub(super) fn mark(
     simd_level: Level,
 ) -> Result<Finished> {
     let segments = segments(offsets, call.len, simd_level)?;
-    let output = Output::zeroed(mask, &DimOrder::new(&[call.len], &[1], Dims::only(0)))?;
-    // SAFETY: it is initialised, and no other thread is at work.
-    let marks = unsafe { output.slice::<u8>(0, call.len) };
+    let mut output = Output::zeroed(mask, &DimOrder::new(&[call.len], &[1], Dims::only(0)))?;
+    let marks = output.elements_mut::<u8>();
     let chunk = call.chunk_size();
     for Range { start, end } in segments.into_iter().filter(|segment| !segment.is_empty()) {
         let first = if call.chunks_follow_segments { start } else { start.next_multiple_of(chunk) };
         (first..end).step_by(chunk).for_each(|step| marks[step] = 1);
         marks[start] = call.marks_segments.into();
     }
-    // SAFETY: it began as zeros.
-    Ok(unsafe { output.finish() })
+    Ok(output.finish())
 }
 
 /// The segments between the offsets, and then what follows the last. They cover `0..len`.

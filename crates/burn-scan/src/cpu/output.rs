@@ -2,13 +2,13 @@
 
 use std::alloc::{Layout, alloc, alloc_zeroed, dealloc};
 use std::marker::PhantomData;
-use std::mem::ManuallyDrop;
+use std::mem::{ManuallyDrop, MaybeUninit};
 use std::ptr::NonNull;
 
-use super::View;
 use super::number::Number;
 use super::parallel::for_each_range;
 use super::view::Source;
+use super::{View, scratch};
 use crate::call::Spec;
 use crate::call::layout::DimOrder;
 use crate::call::refusal::{Refusal, Result};
@@ -18,12 +18,14 @@ pub(super) struct Output<'a> {
     origin: *mut u8,
     element_size: usize,
     pub elements: usize,
+    is_initialised: bool,
     /// The allocation and its strides, unless this is the first input.
     fresh: Option<(Allocation, Vec<usize>)>,
     borrow: PhantomData<&'a [u8]>,
 }
 
-// SAFETY: it hands out only raw pointers, and those who use them keep to parts of their own.
+// SAFETY: a shared output is only reached through pointers and unsafe methods, whose callers keep to parts
+// of their own.
 unsafe impl Sync for Output<'_> {}
 
 pub(super) enum Finished {
@@ -31,12 +33,20 @@ pub(super) enum Finished {
     New(Filled, Vec<usize>),
 }
 
+/// How a part of an output comes by the values that a kernel then changes.
+pub(super) enum Start<'a, T> {
+    /// It has them already.
+    Ready,
+    Zeros,
+    Copy(&'a Source<'a, T>),
+}
+
 impl<'a> Output<'a> {
     /// Uninitialised memory, so that the threads that fill it are the first to touch it.
     pub fn new(spec: &Spec, order: &DimOrder) -> Result<Self> {
         let allocation = Allocation::new(spec, false)?;
         allocation.ask_for_huge_pages();
-        Ok(Self::fresh(allocation, spec, order))
+        Ok(Self { is_initialised: false, ..Self::fresh(allocation, spec, order) })
     }
 
     /// Zeros, which the system provides a page at a time as they are touched.
@@ -66,13 +76,11 @@ impl<'a> Output<'a> {
             1,
             || (),
             |(), range| {
-                // SAFETY: `part` checks these elements of a new tensor, and the ranges do not overlap.
-                unsafe {
-                    source.read_raw(range.start, output.part(range.start, range.len()), range.len())
-                }
+                // SAFETY: the ranges do not overlap.
+                unsafe { output.started(range.start, range.len(), &Start::Copy(source)) };
             },
         );
-        Ok(output)
+        Ok(Self { is_initialised: true, ..output })
     }
 
     fn fresh(allocation: Allocation, spec: &Spec, order: &DimOrder) -> Self {
@@ -85,6 +93,7 @@ impl<'a> Output<'a> {
             origin,
             element_size: spec.dtype.size(),
             elements: spec.shape.num_elements(),
+            is_initialised: true,
             fresh,
             borrow: PhantomData,
         }
@@ -111,10 +120,51 @@ impl<'a> Output<'a> {
         unsafe { std::slice::from_raw_parts_mut(self.part(flat, count), count) }
     }
 
+    /// Some elements, with the values that `start` gives them.
+    ///
     /// # Safety
     ///
-    /// Every element must have been initialised.
-    pub unsafe fn finish(self) -> Finished {
+    /// Nothing else may use these elements while the result lives.
+    #[expect(clippy::mut_from_ref, reason = "threads share the output, and each owns a part")]
+    pub unsafe fn started<T: Number>(
+        &self,
+        flat: usize,
+        count: usize,
+        start: &Start<T>,
+    ) -> &mut [T] {
+        // SAFETY: the caller vouches for the elements. They are only taken as `T` if they are initialised.
+        unsafe {
+            match start {
+                Start::Ready => {
+                    assert!(self.is_initialised);
+                    self.slice(flat, count)
+                }
+                Start::Zeros => scratch::fill_with_zeros(self.slice::<MaybeUninit<T>>(flat, count)),
+                Start::Copy(source) => source.fill(flat, self.slice(flat, count)),
+            }
+        }
+    }
+
+    /// All the elements of an output that began with values.
+    pub fn elements_mut<T: Number>(&mut self) -> &mut [T] {
+        // SAFETY: the output is borrowed exclusively.
+        unsafe { self.started(0, self.elements, &Start::Ready) }
+    }
+
+    pub fn is_initialised(&self) -> bool {
+        self.is_initialised
+    }
+
+    /// # Safety
+    ///
+    /// Every element must have been written.
+    pub unsafe fn assume_written(self) -> Finished {
+        Self { is_initialised: true, ..self }.finish()
+    }
+
+    /// For an output that began with values.
+    pub fn finish(self) -> Finished {
+        assert!(self.is_initialised);
         match self.fresh {
             Some((allocation, strides)) => Finished::New(Filled(allocation), strides),
             None => Finished::FirstInput,
@@ -138,12 +188,11 @@ impl Allocation {
         };
         let align = super::with_bits!(spec.dtype, |Bits| align_of::<Bits>());
         let layout = Layout::from_size_align(spec.bytes() as usize, align).map_err(|_| refuse())?;
-        let start = match (layout.size(), zeroed) {
-            (0, _) => std::ptr::without_provenance_mut(align),
+        let allocate = if zeroed { alloc_zeroed } else { alloc };
+        let start = match layout.size() {
+            0 => std::ptr::without_provenance_mut(align),
             // SAFETY: the size is not zero.
-            (_, true) => unsafe { alloc_zeroed(layout) },
-            // SAFETY: the size is not zero.
-            (_, false) => unsafe { alloc(layout) },
+            _ => unsafe { allocate(layout) },
         };
         let start = NonNull::new(start).ok_or_else(refuse)?;
         Ok(Self { start, layout })

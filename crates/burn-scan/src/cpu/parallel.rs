@@ -16,16 +16,8 @@ const ELEMENTS_PER_LARGE_TASK: usize = 1 << 20;
 /// The bytes that must be free before a thread is started: its stack, and plenty to spare.
 const ROOM_FOR_A_THREAD: usize = 64 << 20;
 
-#[cfg(test)]
-thread_local! {
-    /// Divides the sizes above, so that tests of small tensors cross them.
-    pub(super) static SHRINK: std::cell::Cell<usize> = const { std::cell::Cell::new(1) };
-}
-
 fn share_of(elements: usize) -> usize {
-    #[cfg(test)]
-    let elements = elements.div_ceil(SHRINK.get());
-    elements
+    elements.div_ceil(super::force::forced().shrink.unwrap_or(1))
 }
 
 /// How many threads are worth using on this many elements.
@@ -69,12 +61,22 @@ pub(super) fn for_each_task<S>(
     scratch: impl Fn() -> S + Sync,
     work: impl Fn(&mut S, usize) + Sync,
 ) {
+    share_tasks(tasks, threads, &scratch, &work);
+}
+
+/// Takes trait objects, so that it is compiled once for each kind of scratch and not for each caller.
+fn share_tasks<S>(
+    tasks: usize,
+    threads: usize,
+    scratch: &(dyn Fn() -> S + Sync),
+    work: &(dyn Fn(&mut S, usize) + Sync),
+) {
     let next = AtomicUsize::new(0);
     let take = || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|&task| task < tasks);
     let worker = || {
         let mut own = None;
         while let Some(task) = take() {
-            work(own.get_or_insert_with(&scratch), task);
+            work(own.get_or_insert_with(scratch), task);
         }
     };
     share(threads.min(tasks), &worker);
@@ -138,6 +140,15 @@ pub(super) fn for_each_range<S>(
     item_size: usize,
     scratch: impl Fn() -> S + Sync,
     work: impl Fn(&mut S, Range<usize>) + Sync,
+) {
+    share_ranges(items, item_size, &scratch, &work);
+}
+
+fn share_ranges<S>(
+    items: usize,
+    item_size: usize,
+    scratch: &(dyn Fn() -> S + Sync),
+    work: &(dyn Fn(&mut S, Range<usize>) + Sync),
 ) {
     let elements = items.saturating_mul(item_size);
     let threads = threads_for(elements);

@@ -1,5 +1,7 @@
 //! Asks for memory before it is needed. Nothing is read through an address, so it need not be valid.
 
+use std::ops::Range;
+
 pub(super) const CACHE_LINE: usize = 64;
 /// How many rows ahead a loop over indices asks for, to cover the wait for memory.
 pub(super) const ROWS_AHEAD: usize = 16;
@@ -16,14 +18,6 @@ fn line(address: usize) {
     let _ = address;
 }
 
-/// `N` elements.
-#[inline(always)]
-pub(super) fn lines<T, const N: usize>(first: *const T) {
-    for offset in (0..size_of::<[T; N]>()).step_by(CACHE_LINE) {
-        line(first.addr().wrapping_add(offset));
-    }
-}
-
 /// Both ends of a row. The hardware follows on through a long one.
 #[inline(always)]
 pub(super) fn row<T>(table: &[T], row: usize, width: usize) {
@@ -34,27 +28,31 @@ pub(super) fn row<T>(table: &[T], row: usize, width: usize) {
     }
 }
 
-/// The next tile's memory, a little at a time while this one is computed.
+/// The memory of the next tile, which is asked for a little at a time while this tile is computed.
 ///
 /// The hardware only prefetches while a tile is being loaded, and would idle for the rest.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Prefetch {
+pub(super) struct Prefetch<'a> {
     next: usize,
     end: usize,
+    later: &'a [Range<usize>],
 }
 
-impl Prefetch {
-    pub fn new(start: usize, bytes: usize) -> Self {
-        Self { next: start, end: start.wrapping_add(bytes) }
+impl<'a> Prefetch<'a> {
+    pub fn of(addresses: &'a [Range<usize>]) -> Self {
+        Self { next: 0, end: 0, later: addresses }
     }
 
+    /// Asks for the next few cache lines.
     #[inline(always)]
     pub fn lines(&mut self, count: usize) {
-        if self.next < self.end {
-            for place in 0..count {
-                line(self.next + place * CACHE_LINE);
-            }
-            self.next += count * CACHE_LINE;
+        if self.next >= self.end {
+            let [run, later @ ..] = self.later else { return };
+            *self = Self { next: run.start, end: run.end, later };
         }
+        for place in 0..count {
+            line(self.next.wrapping_add(place * CACHE_LINE));
+        }
+        self.next = self.next.wrapping_add(count * CACHE_LINE);
     }
 }

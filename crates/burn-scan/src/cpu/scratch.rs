@@ -1,6 +1,11 @@
 //! Working memory. A `Vec` that cannot be allocated aborts the process; these panic instead.
 
+use std::mem::MaybeUninit;
+use std::ops::{Deref, DerefMut};
+
 use bytemuck::Zeroable;
+
+use super::prefetch::CACHE_LINE;
 
 /// Zeros, which for a long list the system provides a page at a time as they are touched.
 pub(super) fn zeroed<T: Zeroable>(len: usize) -> Vec<T> {
@@ -12,6 +17,60 @@ pub(super) fn with_capacity<T>(len: usize) -> Vec<T> {
     let mut values = Vec::new();
     values.try_reserve_exact(len).unwrap_or_else(|_| out_of_memory::<T>(len));
     values
+}
+
+pub(super) fn fill_with_zeros<T: Zeroable + Copy>(memory: &mut [MaybeUninit<T>]) -> &mut [T] {
+    memory.fill(MaybeUninit::new(T::zeroed()));
+    // SAFETY: every element was just written.
+    unsafe { memory.assume_init_mut() }
+}
+
+/// A list that begins on a cache line, so that no vector in it straddles two.
+pub(super) struct Aligned<T> {
+    values: Vec<T>,
+    start: usize,
+}
+
+impl<T: Zeroable> Aligned<T> {
+    pub fn zeroed(len: usize) -> Self {
+        let slack = if len == 0 { 0 } else { CACHE_LINE / size_of::<T>() };
+        let mut values: Vec<T> = zeroed(len + slack);
+        let start = values.as_ptr().align_offset(CACHE_LINE).min(slack);
+        values.truncate(start + len);
+        Self { values, start }
+    }
+
+    /// The first `len` values. If the list is shorter, it is replaced by zeros.
+    pub fn grown_to(&mut self, len: usize) -> &mut [T] {
+        if self.len() < len {
+            *self = Self::zeroed(len);
+        }
+        &mut self[..len]
+    }
+}
+
+impl<T: Zeroable + Copy> Clone for Aligned<T> {
+    fn clone(&self) -> Self {
+        let mut copy = Self::zeroed(self.len());
+        copy.copy_from_slice(self);
+        copy
+    }
+}
+
+impl<T> Deref for Aligned<T> {
+    type Target = [T];
+
+    #[inline(always)]
+    fn deref(&self) -> &[T] {
+        &self.values[self.start..]
+    }
+}
+
+impl<T> DerefMut for Aligned<T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut [T] {
+        &mut self.values[self.start..]
+    }
 }
 
 #[cold]

@@ -28,8 +28,7 @@ pub(super) fn run(
             call, inputs, &output, &order, simd_level
         ));
     }
-    // SAFETY: it began as zeros.
-    Ok(unsafe { output.finish() })
+    Ok(output.finish())
 }
 
 fn fill<T: Number>(

@@ -1,20 +1,23 @@
-//! A vector of floats that an operator computes on as it does on one, whatever the compiler would
-//! have made of a loop.
+//! Explicit vector types, so that a kernel's speed does not depend on what the compiler makes of a loop.
 
-use std::marker::PhantomData;
+use bytemuck::Pod;
+use fearless_simd::{ExtractToken, Select, Simd, SimdBase, SimdFloat, SimdMask};
+use fearless_simd::{f32x8, f32x16, f64x4, f64x8};
 
-use fearless_simd::{Select, Simd, SimdFloat};
-
-use super::number::{Arithmetic, Number};
+use super::float_bits::{self, FloatBits};
+use super::math;
+use super::number::{Accumulator, Number};
 use crate::algebra::Value;
 
-/// Evaluates `$body`, which must be inlined, with the token of each level that
-/// [`vectorized`](super::vectorized) has.
+/// Evaluates `$body` with the token of the best vector instructions that `$level` allows.
+///
+/// On x86-64 those are AVX2 or SSE2. Each further level would compile every kernel again, and gain
+/// little at the speed of memory.
 macro_rules! with_vectors {
     ($level:expr, |$simd:ident| $body:expr) => {{
         #[cfg(target_arch = "x86_64")]
         if let Some($simd) = $level.as_avx2() {
-            fearless_simd::Simd::vectorize($simd, #[inline(always)] || $body)
+            $body
         } else {
             let $simd = $level.as_sse2().expect("every x86-64 has SSE2");
             $body
@@ -25,115 +28,195 @@ macro_rules! with_vectors {
 }
 pub(super) use with_vectors;
 
-/// One of fearless_simd's vectors of f32 or f64.
-pub(super) trait Floats<S: Simd>: SimdFloat<S, Element: Arithmetic> {}
-
-impl<S: Simd, F: SimdFloat<S, Element: Arithmetic>> Floats<S> for F {}
-
-#[derive(Clone, Copy)]
-pub(super) struct Vector<S, F> {
-    pub floats: F,
-    simd: PhantomData<S>,
+/// An array of `$body` for each index from 0 to 3. At `opt-level = 2` the compiler may not unroll a loop,
+/// and its vectors would then be kept in memory.
+macro_rules! four {
+    (|$index:ident| $body:expr) => {
+        $crate::cpu::vector::four!(@ $index, $body, 0 1 2 3)
+    };
+    (@ $index:ident, $body:expr, $($value:literal)+) => {
+        [$({
+            let $index: usize = $value;
+            $body
+        }),+]
+    };
 }
+pub(super) use four;
 
-impl<S: Simd, F: Floats<S>> Vector<S, F> {
-    #[inline(always)]
-    fn of(floats: F) -> Self {
-        Self { floats, simd: PhantomData }
-    }
-
-    #[inline(always)]
-    pub fn splat(simd: S, value: F::Element) -> Self {
-        Self::of(F::splat(simd, value))
-    }
-
-    /// # Safety
-    ///
-    /// A vector of elements must be valid to read.
-    #[inline(always)]
-    pub unsafe fn load(simd: S, from: *const F::Element) -> Self {
-        // SAFETY: passed on from the caller.
-        Self::of(F::from_slice(simd, unsafe { std::slice::from_raw_parts(from, F::LEN) }))
-    }
-
-    #[inline(always)]
-    fn map(self, change: impl Fn(F::Element) -> F::Element) -> Self {
-        Self::of(F::from_fn(self.floats.token(), |place| change(self.floats[place])))
-    }
-}
-
-/// # Safety
+/// `LEN` numbers that an operator computes on as it does on one. A plain number is a vector of length 1.
 ///
-/// A vector of elements must be valid to write.
-#[inline(always)]
-pub(super) unsafe fn store<S: Simd, F: Floats<S>>(floats: F, to: *mut F::Element) {
-    // SAFETY: passed on from the caller.
-    unsafe { to.cast::<F::Array>().write(floats.to_array()) }
+/// A vector carries the proof that the processor has its instructions, so a new one is made from an
+/// existing one, whose value is ignored.
+pub(super) trait Vector: Value + Send + Sync + 'static {
+    type Element: Accumulator;
+    /// `[Element; LEN]`.
+    type Array: Pod;
+    const LEN: usize;
+
+    fn splat(self, value: Self::Element) -> Self;
+    fn with_array(self, array: Self::Array) -> Self;
+    fn into_array(self) -> Self::Array;
+    /// Reads the first `LEN` elements.
+    fn load(self, from: &[Self::Element]) -> Self;
+    fn store(self, to: &mut [Self::Element]);
+    fn any(mask: Self::Mask) -> bool;
+
+    /// Compiles `work` with this vector's instructions. It and all that it calls must be inlined.
+    fn vectorize<R>(self, work: impl FnOnce() -> R) -> R;
 }
 
-macro_rules! by_element {
-    ($($method:ident),+) => {$(
-        fn $method(self) -> Self {
-            self.map(Value::$method)
+impl<T: Accumulator> Vector for T {
+    type Element = T;
+    type Array = T;
+    const LEN: usize = 1;
+
+    #[inline(always)]
+    fn splat(self, value: T) -> Self {
+        value
+    }
+    #[inline(always)]
+    fn with_array(self, array: T) -> Self {
+        array
+    }
+    #[inline(always)]
+    fn into_array(self) -> T {
+        self
+    }
+    #[inline(always)]
+    fn load(self, from: &[T]) -> Self {
+        from[0]
+    }
+    #[inline(always)]
+    fn store(self, to: &mut [T]) {
+        to[0] = self;
+    }
+    #[inline(always)]
+    fn any(mask: bool) -> bool {
+        mask
+    }
+    #[inline(always)]
+    fn vectorize<R>(self, work: impl FnOnce() -> R) -> R {
+        work()
+    }
+}
+
+/// One of fearless_simd's vectors of floats.
+#[derive(Clone, Copy)]
+pub(super) struct Floats<F>(pub F);
+
+pub(super) type F32x8<S> = Floats<f32x8<S>>;
+pub(super) type F32x16<S> = Floats<f32x16<S>>;
+pub(super) type F64x4<S> = Floats<f64x4<S>>;
+pub(super) type F64x8<S> = Floats<f64x8<S>>;
+
+macro_rules! vectors {
+    ($($vector:ident: [$float:ident; $len:literal], $bits:ty;)+) => {$(
+        impl<S: Simd> Floats<$vector<S>> {
+            #[inline(always)]
+            pub fn zeros(simd: S) -> Self { Self($vector::splat(simd, 0.)) }
+
+            #[inline(always)]
+            fn map(self, change: fn($float) -> $float) -> Self { self.with_array(self.into_array().map(change)) }
+        }
+
+        impl<S: Simd> Vector for Floats<$vector<S>> {
+            type Element = $float;
+            type Array = [$float; $len];
+            const LEN: usize = $len;
+
+            #[inline(always)]
+            fn splat(self, value: $float) -> Self { Self($vector::splat(self.0.token(), value)) }
+            #[inline(always)]
+            fn with_array(self, array: Self::Array) -> Self { Self($vector::load_array(self.0.token(), array)) }
+            #[inline(always)]
+            fn into_array(self) -> Self::Array { self.0.to_array() }
+            #[inline(always)]
+            fn load(self, from: &[$float]) -> Self { self.with_array(*from.first_chunk().expect("a whole vector")) }
+            #[inline(always)]
+            fn store(self, to: &mut [$float]) { *to.first_chunk_mut().expect("a whole vector") = self.into_array() }
+            #[inline(always)]
+            fn any(mask: Self::Mask) -> bool { mask.any_true() }
+            #[inline(always)]
+            fn vectorize<R>(self, work: impl FnOnce() -> R) -> R { self.0.token().vectorize(work) }
+        }
+
+        impl<S: Simd> FloatBits for Floats<$vector<S>> {
+            const MANTISSA_BITS: u32 = <$float as FloatBits>::MANTISSA_BITS;
+            const BIAS: u64 = <$float as FloatBits>::BIAS;
+
+            #[inline(always)]
+            fn with_bits(self, bits: u64) -> Self { self.splat($float::from_bits(bits as $bits)) }
+            #[inline(always)]
+            fn and_bits(self, other: Self) -> Self { Self($vector::from_bits(self.0.to_bits() & other.0.to_bits())) }
+            #[inline(always)]
+            fn add_bits(self, other: Self) -> Self { Self($vector::from_bits(self.0.to_bits() + other.0.to_bits())) }
+            #[inline(always)]
+            fn subtract_bits(self, other: Self) -> Self { Self($vector::from_bits(self.0.to_bits() - other.0.to_bits())) }
+            #[inline(always)]
+            fn shift_left(self, places: u32) -> Self { Self($vector::from_bits(self.0.to_bits() << places)) }
+            #[inline(always)]
+            fn shift_right(self, places: u32) -> Self { Self($vector::from_bits(self.0.to_bits() >> places)) }
+        }
+
+        impl<S: Simd> Value for Floats<$vector<S>> {
+            type Mask = <$vector<S> as SimdBase<S>>::Mask;
+
+            #[inline(always)]
+            fn constant(self, value: f32) -> Self { self.splat(value.into()) }
+            #[inline(always)]
+            fn no_position(self) -> Self { self.splat($float::of_position(-1)) }
+            #[inline(always)]
+            fn plus(self, other: Self) -> Self { Self(self.0 + other.0) }
+            #[inline(always)]
+            fn minus(self, other: Self) -> Self { Self(self.0 - other.0) }
+            #[inline(always)]
+            fn times(self, other: Self) -> Self { Self(self.0 * other.0) }
+            #[inline(always)]
+            fn divided_by(self, other: Self) -> Self { Self(self.0 / other.0) }
+            #[inline(always)]
+            fn equals(self, other: Self) -> Self::Mask { self.0.simd_eq(other.0) }
+            #[inline(always)]
+            fn at_least(self, other: Self) -> Self::Mask { self.0.simd_ge(other.0) }
+            #[inline(always)]
+            fn is_nan(self) -> Self::Mask { !self.equals(self) }
+            #[inline(always)]
+            fn is_infinite(self) -> Self::Mask { self.magnitude().equals(self.constant(f32::INFINITY)) }
+            #[inline(always)]
+            fn choose(mask: Self::Mask, chosen: Self, otherwise: Self) -> Self { Self(mask.select(chosen.0, otherwise.0)) }
+            #[inline(always)]
+            fn exponential(self) -> Self {
+                if const { size_of::<$float>() == 4 } { math::exp(self) } else { self.map($float::exp) }
+            }
+            #[inline(always)]
+            fn logarithm_of_one_plus(self) -> Self {
+                if const { size_of::<$float>() == 4 } { math::ln_1p(self) } else { self.map($float::ln_1p) }
+            }
+            #[inline(always)]
+            fn not_a_number(self) -> Self { self.splat($float::of_f32(f32::NAN)) }
+            #[inline(always)]
+            fn magnitude(self) -> Self { Self(self.0.abs()) }
+            #[inline(always)]
+            fn least(self, other: Self) -> Self { Self::choose(other.0.simd_lt(self.0), other, self) }
+            #[inline(always)]
+            fn is_normal(self) -> Self::Mask { float_bits::is_normal(self) }
+            #[inline(always)]
+            fn sign(self) -> Self { Self(self.constant(1.).0.copysign(self.0)) }
+            #[inline(always)]
+            fn upper_half(self) -> Self { float_bits::upper_half(self) }
+            #[inline(always)]
+            fn greatest_power_of_two(self) -> Self { float_bits::greatest_power_of_two(self) }
+            #[inline(always)]
+            fn power_of_two(self) -> Self { float_bits::power_of_two(self) }
+            #[inline(always)]
+            fn exponent_of_16(self) -> Self { float_bits::exponent_of_16(self) }
+            #[inline(always)]
+            fn over_power_of_16(self, other: Self) -> Self { self.times(float_bits::inverse_power_of_16(other)) }
         }
     )+};
 }
-
-impl<S: Simd, F: Floats<S>> Value for Vector<S, F> {
-    type Mask = F::Mask;
-
-    #[inline(always)]
-    fn constant(self, value: f32) -> Self {
-        Self::of(F::splat(self.floats.token(), F::Element::of_f32(value)))
-    }
-    #[inline(always)]
-    fn plus(self, other: Self) -> Self {
-        Self::of(self.floats + other.floats)
-    }
-    #[inline(always)]
-    fn minus(self, other: Self) -> Self {
-        Self::of(self.floats - other.floats)
-    }
-    #[inline(always)]
-    fn times(self, other: Self) -> Self {
-        Self::of(self.floats * other.floats)
-    }
-    #[inline(always)]
-    fn divided_by(self, other: Self) -> Self {
-        Self::of(self.floats / other.floats)
-    }
-    #[inline(always)]
-    fn equals(self, other: Self) -> F::Mask {
-        self.floats.simd_eq(other.floats)
-    }
-    #[inline(always)]
-    fn at_least(self, other: Self) -> F::Mask {
-        self.floats.simd_ge(other.floats)
-    }
-    #[inline(always)]
-    fn is_nan(self) -> F::Mask {
-        self.floats.is_nan()
-    }
-    #[inline(always)]
-    fn is_infinite(self) -> F::Mask {
-        self.floats.is_infinite()
-    }
-    #[inline(always)]
-    fn choose(mask: F::Mask, chosen: Self, otherwise: Self) -> Self {
-        Self::of(mask.select(chosen.floats, otherwise.floats))
-    }
-
-    // No operator that runs on vectors uses the rest.
-    by_element!(no_position, exponential, logarithm_of_one_plus, not_a_number, magnitude, sign);
-    by_element!(upper_half, greatest_power_of_two, power_of_two, exponent_of_16);
-    fn least(self, other: Self) -> Self {
-        Self::choose(other.at_least(self), self, other)
-    }
-    fn is_normal(self) -> F::Mask {
-        !self.map(|value| value.flag(value.is_normal())).is_zero()
-    }
-    fn over_power_of_16(self, other: Self) -> Self {
-        let divide = |place: usize| self.floats[place].over_power_of_16(other.floats[place]);
-        Self::of(F::from_fn(self.floats.token(), divide))
-    }
+vectors! {
+    f32x8: [f32; 8], u32;
+    f32x16: [f32; 16], u32;
+    f64x4: [f64; 4], u64;
+    f64x8: [f64; 8], u64;
 }

@@ -2,11 +2,13 @@
 
 use std::borrow::Cow;
 use std::marker::PhantomData;
+use std::mem::MaybeUninit;
 
 use burn_core::tensor::DType;
 use fearless_simd::Level;
 
-use super::convert::{Converter, copier, reader};
+use super::convert::{ReadRun, copier, reader};
+use super::grid::Grid;
 use super::number::Number;
 use super::scratch;
 use crate::call::Spec;
@@ -38,8 +40,8 @@ impl<'a> View<'a> {
     /// A view whose first element is element `start` of `bytes`.
     pub fn of_bytes(bytes: &'a [u8], start: usize, spec: Spec, strides: Vec<isize>) -> Self {
         let offset = checked_origin(bytes, start, &spec, &strides);
-        // SAFETY: all elements were just found to lie in `bytes`, which is only read.
-        unsafe { Self::from_raw(bytes.as_ptr().add(offset).cast_mut(), spec, strides, false) }
+        let origin = bytes.as_ptr().wrapping_add(offset).cast_mut();
+        Self { origin, spec, strides, writable: false, borrow: PhantomData }
     }
 
     pub fn of_unique_bytes(
@@ -49,8 +51,8 @@ impl<'a> View<'a> {
         strides: Vec<isize>,
     ) -> Self {
         let offset = checked_origin(bytes, start, &spec, &strides);
-        // SAFETY: all elements were just found to lie in `bytes`, which is borrowed exclusively.
-        unsafe { Self::from_raw(bytes.as_mut_ptr().add(offset), spec, strides, true) }
+        let origin = bytes.as_mut_ptr().wrapping_add(offset);
+        Self { origin, spec, strides, writable: true, borrow: PhantomData }
     }
 
     /// Where to write over this tensor, if that is allowed and it is dense in `order`.
@@ -72,16 +74,6 @@ impl<'a> View<'a> {
         simd_level: Level,
     ) -> Source<'_, V> {
         self.converted(self.axes(order, full), simd_level)
-    }
-
-    /// The first element and its [strides](Axes::strides), if the tensor is stored as `V`.
-    pub(super) fn strided_memory<V: Number>(
-        &self,
-        order: &DimOrder,
-        full: &[usize],
-    ) -> Option<(*const V, [isize; 3])> {
-        let is_native = self.spec.dtype == V::DTYPE;
-        Some((self.origin.cast(), is_native.then(|| self.axes(order, full).strides(order))??))
     }
 
     /// The tensor's bits, as the `V` of the same size.
@@ -114,7 +106,7 @@ impl<'a> View<'a> {
     fn source_as<V: Number>(
         &self,
         stored: DType,
-        converter: Converter,
+        converter: ReadRun<V>,
         axes: Axes,
         simd_level: Level,
     ) -> Source<'_, V> {
@@ -122,7 +114,7 @@ impl<'a> View<'a> {
             origin: self.origin,
             element_size: stored.size() as isize,
             elements: axes.elements(),
-            native: stored == V::DTYPE && axes.is_dense(),
+            needs_conversion: stored != V::DTYPE,
             converter,
             axes,
             simd_level,
@@ -154,9 +146,8 @@ pub(super) struct Source<'a, V> {
     element_size: isize,
     axes: Axes,
     pub elements: usize,
-    /// Dense and stored as `V`.
-    native: bool,
-    converter: Converter,
+    needs_conversion: bool,
+    converter: ReadRun<V>,
     simd_level: Level,
     borrow: PhantomData<&'a [V]>,
 }
@@ -173,8 +164,8 @@ impl<'a, V: Number> Source<'a, V> {
         if count == 0 {
             return Some(&[]);
         }
-        // SAFETY: a native source is `elements` consecutive values of `V`.
-        self.native.then(|| unsafe {
+        // SAFETY: such a source is `elements` consecutive values of `V`.
+        (!self.needs_conversion && self.axes.is_dense()).then(|| unsafe {
             std::slice::from_raw_parts(self.origin.cast::<V>().add(flat), count)
         })
     }
@@ -202,26 +193,57 @@ impl<'a, V: Number> Source<'a, V> {
         })
     }
 
-    pub fn read(&self, flat: usize, to: &mut [V]) {
-        // SAFETY: the slice is valid to write, and exclusive, so it is not part of the tensor.
-        unsafe { self.read_raw(flat, to.as_mut_ptr(), to.len()) }
+    /// Runs of flat indices that are `pitch` apart, if they need no conversion and are equally far apart
+    /// in memory too.
+    pub fn grid(&self, flat: usize, size: [usize; 2], pitch: isize) -> Option<Grid<'a, V>> {
+        let ([rows, columns], innermost) = (size, self.axes.0[0]);
+        if self.needs_conversion || innermost.stride != 1 || flat >= self.elements {
+            return None;
+        }
+        let (offset, along) = self.locate(flat);
+        // Finds the axis along which the runs lie. `unit` is one of its steps, in flat indices.
+        let (mut unit, mut axes) = (1, self.axes.0.iter().peekable());
+        while rows > 1
+            && axes.len() > 1
+            && let Some(axis) = axes.next_if(|axis| pitch % (unit * axis.size) as isize == 0)
+        {
+            unit *= axis.size;
+        }
+        let (axis, step) = (axes.next()?, pitch / unit as isize);
+        let (place, extent) =
+            if unit == 1 { (along, columns) } else { (flat / unit % axis.size, 1) };
+        let last = place.checked_add_signed((rows - 1) as isize * step)?;
+        if along + columns > innermost.size || last + extent > axis.size {
+            return None;
+        }
+        let first = self.origin.cast::<V>().wrapping_offset(offset).cast_mut();
+        // SAFETY: each run lies within the innermost axis, and the first and the last within `axis`.
+        Some(unsafe { Grid::from_raw(first, size, step * axis.stride) })
     }
 
-    /// # Safety
-    ///
-    /// `to` must be valid for `count` writes, and not part of the tensor.
-    pub unsafe fn read_raw(&self, flat: usize, to: *mut V, count: usize) {
+    /// Initialises `to` with the elements from `flat` on.
+    pub fn fill<'b>(&self, flat: usize, to: &'b mut [MaybeUninit<V>]) -> &'b mut [V] {
+        if let Some(values) = self.borrow(flat, to.len()) {
+            return to.write_copy_of_slice(values);
+        }
+        let to = scratch::fill_with_zeros(to);
+        self.read(flat, to);
+        to
+    }
+
+    pub fn read(&self, flat: usize, to: &mut [V]) {
+        let count = to.len();
         assert!(flat + count <= self.elements);
         let innermost = self.axes.0[0];
         let mut done = 0;
         while done < count {
             let (offset, along) = self.locate(flat + done);
             let run = (innermost.size - along).min(count - done);
+            let from = self.origin.wrapping_offset(offset * self.element_size);
             // SAFETY: the run is within the tensor, as asserted, and within its innermost axis.
             unsafe {
-                let from = self.origin.offset(offset * self.element_size);
-                (self.converter)(self.simd_level, from, innermost.stride, to.add(done).cast(), run);
-            }
+                (self.converter)(self.simd_level, from, innermost.stride, &mut to[done..][..run])
+            };
             done += run;
         }
     }

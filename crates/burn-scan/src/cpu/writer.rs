@@ -1,46 +1,56 @@
 //! Writing accumulators to an output of any type by flat index.
 
-use std::marker::PhantomData;
-
 use burn_core::tensor::DType;
 use fearless_simd::Level;
 
-use super::convert::{Converter, position_writer, writer};
+use super::convert::{WriteRun, position_writer, writer};
+use super::grid::OutputGrid;
 use super::number::Accumulator;
 use super::output::Output;
 
 pub(super) struct Writer<'a, V> {
     output: &'a Output<'a>,
-    converter: Converter,
-    /// Stored as the accumulator's type.
-    native: bool,
+    write_run: WriteRun<V>,
+    needs_conversion: bool,
     simd_level: Level,
-    accumulator: PhantomData<V>,
 }
 
 impl<'a, V: Accumulator> Writer<'a, V> {
     /// `stored` is the output's dtype.
     pub fn new(output: &'a Output, stored: DType, simd_level: Level) -> Self {
-        let (converter, native) = (writer::<V>(stored), stored == V::DTYPE);
-        Self { output, converter, native, simd_level, accumulator: PhantomData }
+        Self { output, write_run: writer(stored), needs_conversion: stored != V::DTYPE, simd_level }
     }
 
     pub fn of_positions(output: &'a Output, stored: DType, simd_level: Level) -> Self {
-        let converter = position_writer::<V>(stored);
-        Self { output, converter, native: false, simd_level, accumulator: PhantomData }
+        Self { output, write_run: position_writer(stored), needs_conversion: true, simd_level }
     }
 
-    /// Where the elements lie, if they need no conversion.
-    pub fn address(&self, flat: usize, count: usize) -> Option<*mut V> {
-        self.native.then(|| self.output.part(flat, count))
+    /// Runs of flat indices that are `pitch` apart, if they need no conversion.
+    ///
+    /// # Safety
+    ///
+    /// No other thread may use these elements while the grid lives.
+    pub unsafe fn grid(
+        &self,
+        flat: usize,
+        size: [usize; 2],
+        pitch: isize,
+    ) -> Option<OutputGrid<'a, V>> {
+        if self.needs_conversion {
+            return None;
+        }
+        let [rows, columns] = size;
+        let last = flat.strict_add_signed((rows - 1) as isize * pitch);
+        let [first, _] = [flat, last].map(|flat| self.output.part(flat, columns));
+        // SAFETY: `part` checked the first run and the last, and the caller vouches for the rest.
+        Some(unsafe { OutputGrid::from_raw(first, size, pitch) })
     }
 
     /// # Safety
     ///
     /// No other thread may be using these elements.
     pub unsafe fn write(&self, flat: usize, from: &[V]) {
-        let to = self.output.part(flat, from.len());
-        // SAFETY: `part` checked the range, and the caller vouches for the rest.
-        unsafe { (self.converter)(self.simd_level, from.as_ptr().cast(), 1, to, from.len()) }
+        // SAFETY: the caller vouches for the elements, and the function was made for this output's type.
+        unsafe { (self.write_run)(self.simd_level, from, self.output, flat) }
     }
 }

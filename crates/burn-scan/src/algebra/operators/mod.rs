@@ -9,6 +9,8 @@ mod sum;
 use burn_core::tensor::DType;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use sum::Sum;
+
 use super::{Backward, Operator, Signature};
 
 /// Work that is generic over the operator, to be run for one chosen at run time.
@@ -52,7 +54,7 @@ macro_rules! register {
 }
 
 register! {
-    Sum: sum::Sum,
+    Sum: Sum,
     IntegerProduct: product::IntegerProduct,
     Product: product::Product,
     ProductGradient: product::ProductGradient,

@@ -37,7 +37,8 @@ impl Operator for IntegerProduct {
 pub(super) struct Product;
 
 impl Operator for Product {
-    const SIGNATURE: Signature = Signature { fields: 3, has_gain: true, ..Signature::PLAIN };
+    const SIGNATURE: Signature =
+        Signature { fields: 3, has_gain: true, may_loop: true, ..Signature::PLAIN };
     const BACKWARD: Option<Backward> =
         Some(Backward::from_input_and_output(OperatorId::ProductGradient));
 
@@ -87,11 +88,6 @@ impl Operator for Product {
     fn step<V: Value>([product, non_finite, ..]: Fields<V>, element: &Element<V>) -> Fields<V> {
         let x = element.inputs[0];
         fields([product.times(x), non_finite.plus(nan_unless_finite(x))])
-    }
-
-    #[inline(always)]
-    fn plain_step<V: Value>(product: V, element: &Element<V>) -> V {
-        product.times(element.inputs[0])
     }
 
     #[inline(always)]

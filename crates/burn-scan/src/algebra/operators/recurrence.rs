@@ -47,6 +47,7 @@ impl Operator for Recurrence {
         required_inputs: 2,
         fields: 3,
         has_gain: true,
+        may_loop: true,
         ..Signature::PLAIN
     };
     const BACKWARD: Option<Backward> = Some(Backward {
@@ -83,19 +84,13 @@ impl Operator for Recurrence {
     #[inline(always)]
     fn step<V: Value>([h, ..]: Fields<V>, element: &Element<V>) -> Fields<V> {
         let [b, a, ..] = element.inputs;
-        fields([V::choose(a.is_zero_times_infinity(h), b, Self::plain_step(h, element))])
-    }
-
-    #[inline(always)]
-    fn plain_step<V: Value>(h: V, element: &Element<V>) -> V {
-        let [b, a, ..] = element.inputs;
-        a.times(h).plus(b)
+        fields([V::choose(a.is_zero_times_infinity(h), b, a.times(h).plus(b))])
     }
 
     #[inline(always)]
     fn draft_step<V: Value>(draft: Draft<V>, element: &Element<V>) -> Draft<V> {
         let mut draft = Gain::draft_step(draft, element.inputs[1]);
-        draft[3] = Self::plain_step(draft[3], element);
+        draft[3] = element.inputs[1].times(draft[3]).plus(element.inputs[0]);
         draft
     }
 
@@ -159,6 +154,7 @@ impl Operator for RecurrenceGradient {
         fields: 3,
         outputs: 3,
         has_gain: true,
+        may_loop: true,
         needs_state_before: true,
         reads_ahead: Some(2),
         ..Signature::GRADIENT

@@ -2,7 +2,7 @@
 
 use crate::algebra::{Backward, Element, Fields, Operator, OperatorId, Signature, Value, fields};
 
-pub(super) struct Sum;
+pub(crate) struct Sum;
 
 impl Operator for Sum {
     const SIGNATURE: Signature =

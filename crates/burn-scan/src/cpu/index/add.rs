@@ -3,6 +3,7 @@
 //! One thread owns each row and takes its items in order, so the bits never depend on threads.
 
 use std::ops::Range;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use burn_core::tensor::DType;
@@ -10,17 +11,16 @@ use fearless_simd::Level;
 use half::{bf16, f16};
 
 use super::blocks::{Addend, add_row};
+use super::checked::{CheckedIndices, Index, row};
 use super::counts::{Buckets, HeavyRows};
-use super::rows::{PAGE_BYTES, Part, RowItems, add_rows};
-use super::targets::{Index, Targets, row};
+use super::rows::{OwnRows, PAGE_BYTES, RowItems, add_rows};
 use crate::algebra::tree::INDEX_BLOCK;
 use crate::call::Spec;
 use crate::call::layout::DimOrder;
 use crate::call::refusal::Result;
-use crate::cpu::output::{Finished, Output};
+use crate::cpu::output::{Finished, Output, Start};
 use crate::cpu::parallel::{for_each_range, for_each_task, threads_for};
-use crate::cpu::view::Source;
-use crate::cpu::{View, scratch, with_type};
+use crate::cpu::{View, force, scratch, with_type};
 
 /// A small slab that gets no more values than this would spend much of its time on being set up.
 const FEW_VALUES: usize = 512;
@@ -32,7 +32,7 @@ const WIDENED_ROWS: usize = 8192;
 pub(super) fn run<I: Index>(
     table: Option<&View>,
     values: &View,
-    targets: &Targets<I>,
+    targets: &CheckedIndices<I>,
     spec: &Spec,
     order: &DimOrder,
     simd_level: Level,
@@ -42,18 +42,20 @@ pub(super) fn run<I: Index>(
         (spec.dtype, spec.dtype.size()),
         |T| {
             let reused = table.and_then(|table| Output::over(table, spec, order));
-            let (output, start) = match (reused, table) {
+            let source = table.map(|table| table.bits::<T>(order, simd_level));
+            let is_untouched = table.is_none() && is_sparse::<T, I>(targets);
+            let (mut output, start) = match (reused, &source) {
                 (Some(output), _) => (output, Start::Ready),
-                (None, Some(table)) => (Output::new(spec, order)?, Start::Copy(table.bits(order, simd_level))),
-                (None, None) if is_sparse::<T, I>(targets) => (Output::zeroed(spec, order)?, Start::Untouched),
+                (None, Some(source)) => (Output::new(spec, order)?, Start::Copy(source)),
+                (None, None) if is_untouched => (Output::zeroed(spec, order)?, Start::Ready),
                 (None, None) => (Output::new(spec, order)?, Start::Zeros),
             };
             if output.elements > 0 {
                 let values = &values.bits::<T>(order, simd_level).to_dense();
-                Job { targets, values, output: &output, start, simd_level }.run();
+                IndexAdd { targets, values, start, is_untouched, simd_level }.run(&mut output);
             }
-            // SAFETY: the job starts every row that did not begin initialised.
-            Ok(unsafe { output.finish() })
+            // SAFETY: every row of every slab is started.
+            Ok(unsafe { output.assume_written() })
         },
         (DType::F64, _) => f64, (DType::F32, _) => f32, (DType::F16, _) => f16, (DType::BF16, _) => bf16,
         (_, 1) => u8, (_, 2) => u16, (_, 4) => u32, (_, 8) => u64
@@ -62,101 +64,115 @@ pub(super) fn run<I: Index>(
 
 /// Adds to a table that has elements, all of them initialised.
 pub(super) fn to_ready<T: Addend, I: Index>(
-    output: &Output,
+    output: &mut Output,
     values: &[T],
-    targets: &Targets<I>,
+    targets: &CheckedIndices<I>,
     simd_level: Level,
 ) {
-    Job { targets, values, output, start: Start::Ready, simd_level }.run();
+    IndexAdd { targets, values, start: Start::Ready, is_untouched: false, simd_level }.run(output);
 }
 
 /// Whether most pages of the table get no item, so that their zeros are best never written.
-fn is_sparse<T, I: Index>(targets: &Targets<I>) -> bool {
+fn is_sparse<T, I: Index>(targets: &CheckedIndices<I>) -> bool {
     let rows_per_page = (PAGE_BYTES / (targets.width * size_of::<T>()).max(1)).max(1);
     targets.items * rows_per_page * 4 < targets.rows
 }
 
-/// How the output comes by its values before any item is added.
-enum Start<'a, T> {
-    Ready,
-    /// Zeros that the system has yet to map.
-    Untouched,
-    Zeros,
-    Copy(Source<'a, T>),
+/// How the items reach their rows. All paths give the same bits.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum AddPath {
+    /// The items are sorted by row, and each row is then summed on its own. This serves any call.
+    Sorted,
+    /// Each item is added straight to the table, or if its row is heavy, to that row's block. Halves must
+    /// not be rounded after each addition, so they are added to a small table of f32.
+    Direct,
+    /// Many small slabs, none of which can have a heavy row, are started at once and then added to.
+    SmallSlabs,
 }
 
-struct Job<'a, T, I: Clone> {
-    targets: &'a Targets<'a, I>,
+impl AddPath {
+    /// From the most general path to the most special.
+    pub const ALL: [Self; 3] = [Self::Sorted, Self::Direct, Self::SmallSlabs];
+}
+
+struct IndexAdd<'a, T, I: Clone> {
+    targets: &'a CheckedIndices<'a, I>,
     values: &'a [T],
-    output: &'a Output<'a>,
     start: Start<'a, T>,
+    /// The table is zeros that the system has yet to map.
+    is_untouched: bool,
     simd_level: Level,
 }
 
-/// How the items of one list of indices reach their rows.
-enum Strategy {
-    /// Each is added straight to the table.
-    Direct,
-    /// These rows are summed in blocks, and the others' items are added straight to the table.
-    Heavy(HeavyRows),
-    /// Halves are summed in f32 a row at a time, and rounded once.
-    Sorted(RowItems),
-    /// Single halves, none of whose rows is heavy, are summed in a scratch table of f32.
-    Widened,
+/// What each thread keeps from one slab to the next.
+struct Scratch<T: Addend> {
+    row_items: RowItems,
+    buckets: Buckets,
+    sums: Vec<T::Sum>,
 }
 
-impl<T: Addend, I: Index> Job<'_, T, I> {
+/// What is found out about one list of indices before its items are added.
+enum Prepared {
+    /// No row is heavy.
+    Light,
+    Heavy(HeavyRows),
+    Sorted(RowItems),
+}
+
+impl<T: Addend, I: Index> IndexAdd<'_, T, I> {
     const HALF: bool = size_of::<T>() < size_of::<T::Sum>();
 
-    fn run(&self) {
-        let Targets { slabs, rows, items, width, .. } = *self.targets;
-        let slab_size = (items
-            + if let Start::Ready | Start::Untouched = self.start { 0 } else { rows })
-            * width;
-        if !Self::HALF
-            && !self.may_form_blocks()
-            && items * width <= FEW_VALUES
-            && slab_size <= SLABS_TOGETHER
-            && !matches!(self.start, Start::Untouched)
-        {
-            // SAFETY: these slabs are in no other range.
-            return for_each_range(
-                slabs,
-                slab_size,
-                || (),
-                |(), slabs| unsafe { self.add_to_each(slabs) },
-            );
+    fn run(&self, output: &mut Output) {
+        let CheckedIndices { slabs, rows, items, width, .. } = *self.targets;
+        let slab_size = (items + if let Start::Ready = self.start { 0 } else { rows }) * width;
+        let path = self.plan(slab_size, force::forced().add_path);
+        force::record(|taken| taken.adds.push(path));
+        if const { !Self::HALF } && path == AddPath::SmallSlabs {
+            return self.add_to_small_slabs(output, slab_size);
         }
-        let reused = self.targets.is_shared() && slabs * width > 1;
-        let strategy =
-            reused.then(|| self.strategy(self.targets.of_slab(0), &mut Buckets::default()));
-        let strategy = strategy.as_ref();
-        self.targets.for_each_part(slab_size, Default::default, |scratch, slab, own| {
-            // SAFETY: these rows are in no other part.
-            unsafe { self.add_to(slab, own, strategy, scratch) }
-        });
+        let is_reused = self.targets.is_shared() && slabs * width > 1;
+        let shared = is_reused.then(|| self.prepare(path, 0, &mut Buckets::default()));
+        let add = |scratch: &mut Scratch<T>, slab: usize, own: Range<usize>, table: &mut [T]| {
+            let (indices, simd_level) = (self.targets.of_slab(slab), self.simd_level);
+            let values = &self.values[slab * items * width..][..items * width];
+            let mut part = OwnRows { table, own, indices, values, width, simd_level };
+            if let Some(shared) = &shared {
+                self.add(part, shared, scratch);
+            } else if !self.try_while_counting(path, slab, &mut part, &mut scratch.buckets) {
+                self.add(part, &self.prepare(path, slab, &mut scratch.buckets), scratch);
+            }
+        };
+        let scratch =
+            || Scratch { row_items: Vec::new(), buckets: Buckets::default(), sums: Vec::new() };
+        self.targets.for_each_part((output, &self.start), slab_size, scratch, add);
     }
 
-    /// Adds directly to small slabs, which are started many at a time.
-    ///
-    /// # Safety
-    ///
-    /// No other thread may be using these slabs.
-    unsafe fn add_to_each(&self, slabs: Range<usize>) {
-        let Targets { rows, items, width, .. } = *self.targets;
-        let together = SLABS_TOGETHER / (rows * width).min(SLABS_TOGETHER);
-        for first in slabs.clone().step_by(together) {
-            let slabs = first..slabs.end.min(first + together);
-            // SAFETY: passed on from the caller, and the slabs follow one another.
-            let tables = unsafe { self.start_rows(first, &(0..slabs.len() * rows)) };
-            for (table, slab) in tables.chunks_exact_mut(rows * width).zip(slabs) {
-                let (indices, values) =
-                    (self.targets.of_slab(slab), &self.values[slab * items * width..]);
-                match width {
-                    1 => add_rows(table, indices, values, 1),
-                    _ => add_rows(table, indices, values, width),
-                }
+    /// What is `forced` is ignored if it is not valid for the call.
+    fn plan(&self, slab_size: usize, forced: Option<AddPath>) -> AddPath {
+        let CheckedIndices { items, width, rows, .. } = *self.targets;
+        let allows = |path: &AddPath| match path {
+            AddPath::Sorted => T::FLOAT,
+            AddPath::Direct => !Self::HALF || !self.targets.is_shared() && rows <= WIDENED_ROWS,
+            AddPath::SmallSlabs => !Self::HALF && !self.may_form_blocks(),
+        };
+        let is_small =
+            items * width <= FEW_VALUES && slab_size <= SLABS_TOGETHER && !self.is_untouched;
+        let preferred = [forced, is_small.then_some(AddPath::SmallSlabs), Some(AddPath::Direct)];
+        preferred.into_iter().flatten().find(allows).unwrap_or(AddPath::Sorted)
+    }
+
+    fn add(&self, mut part: OwnRows<T, I>, prepared: &Prepared, scratch: &mut Scratch<T>) {
+        if self.is_untouched {
+            part.touch_zeros(&mut scratch.row_items);
+        }
+        // Constant conditions, so that each type compiles only its own loops.
+        match prepared {
+            Prepared::Sorted(sorted) if const { T::FLOAT } => part.add_sorted(sorted),
+            Prepared::Heavy(heavy) if const { T::FLOAT && !Self::HALF } => {
+                part.add_with_heavy_rows(heavy, &mut scratch.row_items)
             }
+            _ if const { Self::HALF } => part.add_widened(&mut scratch.sums),
+            _ => part.add_directly(&mut scratch.row_items),
         }
     }
 
@@ -165,131 +181,95 @@ impl<T: Addend, I: Index> Job<'_, T, I> {
         T::FLOAT && self.targets.items >= INDEX_BLOCK
     }
 
-    fn strategy(&self, indices: &[I], buckets: &mut Buckets) -> Strategy {
-        let rows = self.targets.rows;
+    fn prepare(&self, path: AddPath, slab: usize, buckets: &mut Buckets) -> Prepared {
+        let (indices, rows) = (self.targets.of_slab(slab), self.targets.rows);
         let mut is_light =
             || !self.may_form_blocks() || buckets.are_light(indices, rows, indices, |_, _| ());
-        if Self::HALF {
-            // A list that several slabs share is sorted only once.
-            let widens = !self.targets.is_shared() && rows <= WIDENED_ROWS && is_light();
-            if widens { Strategy::Widened } else { Strategy::Sorted(sort_by_row(indices, rows)) }
-        } else if is_light() {
-            Strategy::Direct
-        } else {
-            Strategy::Heavy(HeavyRows::new(indices, rows))
+        match path {
+            AddPath::Direct if is_light() => Prepared::Light,
+            AddPath::Direct if !Self::HALF => Prepared::Heavy(HeavyRows::new(indices, rows)),
+            _ => Prepared::Sorted(sort_by_row(indices, rows)),
         }
     }
 
-    /// Gives some rows of a slab the values that they start from.
-    ///
-    /// # Safety
-    ///
-    /// Nothing else may be using these rows while the result lives.
-    #[expect(clippy::mut_from_ref, reason = "threads share the job, and each owns its rows")]
-    unsafe fn start_rows(&self, slab: usize, own: &Range<usize>) -> &mut [T] {
-        let Targets { rows, width, .. } = *self.targets;
-        let (flat, count) = ((slab * rows + own.start) * width, own.len() * width);
-        let table = self.output.part::<T>(flat, count);
-        // SAFETY: `part` checked the rows, they are the caller's, and they are initialised before
-        // the slice is made.
-        unsafe {
-            match &self.start {
-                Start::Ready | Start::Untouched => {}
-                Start::Zeros => table.write_bytes(0, count),
-                Start::Copy(source) => source.read_raw(flat, table, count),
-            }
-            std::slice::from_raw_parts_mut(table, count)
-        }
+    fn add_to_small_slabs(&self, output: &mut Output, slab_size: usize) {
+        let CheckedIndices { slabs, rows, items, width, .. } = *self.targets;
+        let together = SLABS_TOGETHER / (rows * width).min(SLABS_TOGETHER);
+        for_each_range(
+            slabs,
+            slab_size,
+            || (),
+            |(), slabs: Range<usize>| {
+                for first in slabs.clone().step_by(together) {
+                    let slabs = first..slabs.end.min(first + together);
+                    // SAFETY: the output is borrowed exclusively, and these slabs are in no other range.
+                    let tables = unsafe {
+                        output.started(
+                            first * rows * width,
+                            slabs.len() * rows * width,
+                            &self.start,
+                        )
+                    };
+                    for (table, slab) in tables.chunks_exact_mut(rows * width).zip(slabs) {
+                        let (indices, values) =
+                            (self.targets.of_slab(slab), &self.values[slab * items * width..]);
+                        match width {
+                            1 => add_rows(table, indices, values, 1),
+                            _ => add_rows(table, indices, values, width),
+                        }
+                    }
+                }
+            },
+        );
     }
 
-    /// Adds rows of one directly while it counts them, since counting first would take as long
-    /// again. Returns false if a row may be heavy: the slab must then start again.
-    ///
-    /// # Safety
-    ///
-    /// No other thread may be using the slab.
-    unsafe fn add_if_light(
+    /// Adds to a new slab whose rows have one element while it counts them, since counting first would take
+    /// as long again. Returns false, with the slab as it began, if a row may be heavy or this does not apply.
+    fn try_while_counting(
         &self,
+        path: AddPath,
         slab: usize,
-        indices: &[I],
-        values: &[T],
+        part: &mut OwnRows<T, I>,
         buckets: &mut Buckets,
     ) -> bool {
-        let Targets { slabs, rows, items, .. } = *self.targets;
-        if items / rows >= INDEX_BLOCK {
-            return false;
+        let CheckedIndices { rows, items, .. } = *self.targets;
+        let can_start_again = !matches!(self.start, Start::Ready);
+        let may_be_light = self.may_form_blocks() && items / rows < INDEX_BLOCK;
+        if const { T::FLOAT && !Self::HALF }
+            && path == AddPath::Direct
+            && can_start_again
+            && may_be_light
+        {
+            if self.add_if_light(part, buckets) {
+                return true;
+            }
+            match self.start {
+                Start::Copy(source) => source.read(slab * rows, part.table),
+                _ => part.table.fill(T::zeroed()),
+            }
         }
-        let start = || {
-            // SAFETY: the slab is the caller's, and this is called once.
-            let table = unsafe { self.start_rows(slab, &(0..rows)) };
-            move |row: usize, value: T| {
+        false
+    }
+
+    fn add_if_light(&self, part: &mut OwnRows<T, I>, buckets: &mut Buckets) -> bool {
+        let (indices, values, rows) = (part.indices, part.values, self.targets.rows);
+        let table = &mut *part.table;
+        if self.targets.slabs > 1 || threads_for(indices.len()) == 1 {
+            return buckets.are_light(indices, rows, values, |row, value| {
                 if let Some(sum) = table.get_mut(row) {
                     add_row(std::slice::from_mut(sum), &[value]);
                 }
-            }
-        };
-        if slabs > 1 || threads_for(items) == 1 {
-            return buckets.are_light(indices, rows, values, start());
+            });
         }
         // A lone slab leaves a thread free to count.
-        let light = AtomicBool::new(false);
-        for_each_task(2, 2, Buckets::default, |buckets, task| {
-            if task == 0 {
-                let mut add = start();
-                indices.iter().zip(values).for_each(|(&index, &value)| add(row(index), value));
-            } else {
-                light.store(buckets.are_light(indices, rows, values, |_, _| ()), Ordering::Relaxed);
+        let (light, table) = (AtomicBool::new(false), Mutex::new(table));
+        for_each_task(2, 2, Buckets::default, |buckets, task| match task {
+            0 => add_rows(&mut table.lock().expect("one task takes it"), indices, values, 1),
+            _ => {
+                light.store(buckets.are_light(indices, rows, values, |_, _| ()), Ordering::Relaxed)
             }
         });
         light.into_inner()
-    }
-
-    /// Without a `strategy`, the slab has indices of its own and rows of one, and all are `own`.
-    ///
-    /// # Safety
-    ///
-    /// No other thread may be using these rows.
-    unsafe fn add_to(
-        &self,
-        slab: usize,
-        own: Range<usize>,
-        strategy: Option<&Strategy>,
-        (row_items, buckets, sums): &mut (RowItems, Buckets, Vec<T::Sum>),
-    ) {
-        let Targets { rows, items, width, .. } = *self.targets;
-        let indices = self.targets.of_slab(slab);
-        let values = &self.values[slab * items * width..][..items * width];
-        let can_restart = matches!(self.start, Start::Zeros | Start::Copy(_));
-        let own_strategy;
-        let strategy = match strategy {
-            Some(strategy) => strategy,
-            None if can_restart && !Self::HALF && self.may_form_blocks() => {
-                // SAFETY: passed on from the caller.
-                if unsafe { self.add_if_light(slab, indices, values, buckets) } {
-                    return;
-                }
-                own_strategy = Strategy::Heavy(HeavyRows::new(indices, rows));
-                &own_strategy
-            }
-            None => {
-                own_strategy = self.strategy(indices, buckets);
-                &own_strategy
-            }
-        };
-        // SAFETY: passed on from the caller.
-        let table = unsafe { self.start_rows(slab, &own) };
-        let mut part = Part { table, own, indices, values, width, simd_level: self.simd_level };
-        if let Start::Untouched = self.start {
-            part.touch_zeros(row_items);
-        }
-        match strategy {
-            Strategy::Sorted(sorted) if Self::HALF => part.add_sorted(sorted),
-            Strategy::Widened if Self::HALF => part.add_widened(sums),
-            Strategy::Heavy(heavy) if T::FLOAT && !Self::HALF => {
-                part.add_with_heavy_rows(heavy, row_items)
-            }
-            _ => part.add_directly(row_items),
-        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Finds the heavy rows: those that get a whole block of values or more.
 
-use super::targets::{Index, row};
+use super::checked::{Index, row};
 use crate::algebra::tree::INDEX_BLOCK;
 use crate::cpu::scratch;
 
@@ -35,9 +35,7 @@ impl Buckets {
         let counts = &mut self.0[..len];
         counts.fill(0);
         for (&index, &value) in indices.iter().zip(values) {
-            // SAFETY: `len` is not zero, so the mask leaves less than it. A check here would keep
-            // the loop from being unrolled.
-            let count = unsafe { counts.get_unchecked_mut(row(index) & (len - 1)) };
+            let count = &mut counts[row(index) & (len - 1)];
             *count = count.wrapping_add(1);
             visit(row(index), value);
         }

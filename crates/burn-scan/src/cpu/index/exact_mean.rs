@@ -5,11 +5,11 @@ use std::ops::AddAssign;
 use bytemuck::Zeroable;
 
 use super::add::sort_by_row;
+use super::checked::{CheckedIndices, Index};
 use super::rows::within;
-use super::targets::{Index, Targets};
 use crate::algebra::dtype::MEAN_SCALE;
 use crate::cpu::number::Accumulator;
-use crate::cpu::output::Output;
+use crate::cpu::output::{Output, Start};
 use crate::cpu::scratch;
 
 /// Whether a float is large enough to show in the mean of terms whose sum overflows.
@@ -20,14 +20,14 @@ pub(super) fn is_large<A: Accumulator>(value: A) -> bool {
 }
 
 pub(super) struct ExactMean<'a, A, I: Clone> {
-    pub targets: &'a Targets<'a, I>,
+    pub targets: &'a CheckedIndices<'a, I>,
     pub values: &'a [A],
     pub include_self: bool,
 }
 
 impl<A: Accumulator, I: Index> ExactMean<'_, A, I> {
     /// Sets each element of the initialised `table` that a value names to its mean, rounded down.
-    pub fn of_integers(&self, table: &Output) {
+    pub fn of_integers(&self, table: &mut Output) {
         let widen = |value: A| match A::DTYPE.is_int() {
             true => i128::from(value.cast::<i64>()),
             false => i128::from(value.cast::<u64>()),
@@ -42,12 +42,10 @@ impl<A: Accumulator, I: Index> ExactMean<'_, A, I> {
         });
     }
 
-    /// The flat index and the value of each [large](is_large) element of the initialised `table`, to be
+    /// The flat index and the value of each [large](is_large) element of the `table`, to be
     /// kept while sums take their places.
     #[cold]
-    pub fn large_starts(&self, table: &Output) -> Vec<(usize, A)> {
-        // SAFETY: it is initialised, and no other thread is at work.
-        let table = unsafe { table.slice::<A>(0, table.elements) };
+    pub fn large_starts(&self, table: &[A]) -> Vec<(usize, A)> {
         let large = || table.iter().copied().enumerate().filter(|start| is_large(start.1));
         let mut starts = scratch::with_capacity(large().count());
         starts.extend(large());
@@ -56,7 +54,7 @@ impl<A: Accumulator, I: Index> ExactMean<'_, A, I> {
 
     /// Finds each mean in `table` again that is not finite, from terms that are scaled down.
     #[cold]
-    pub fn mend_overflows(&self, table: &Output, large_starts: &[(usize, A)]) {
+    pub fn mend_overflows(&self, table: &mut Output, large_starts: &[(usize, A)]) {
         let scaled = |value: A| value.cast::<f64>() * f64::from(MEAN_SCALE);
         self.for_each_sum(table, scaled, |element, flat, sum, count| {
             if !element.minus(*element).is_zero() {
@@ -71,32 +69,37 @@ impl<A: Accumulator, I: Index> ExactMean<'_, A, I> {
     /// count that the mean divides by.
     fn for_each_sum<S: Copy + Zeroable + AddAssign>(
         &self,
-        table: &Output,
+        table: &mut Output,
         widen: impl Fn(A) -> S + Sync,
         finish: impl Fn(&mut A, usize, S, usize) + Sync,
     ) {
-        let Targets { rows, items, width, .. } = *self.targets;
+        let CheckedIndices { rows, items, width, .. } = *self.targets;
         let sort = |slab: usize| sort_by_row(self.targets.of_slab(slab), rows);
         let shared = self.targets.is_shared().then(|| sort(0));
         let scratch = || (scratch::zeroed::<S>(width), Vec::new());
-        self.targets.for_each_part(items * width, scratch, |(sums, own_sorted), slab, own| {
-            let sorted = shared.as_ref().unwrap_or_else(|| {
-                *own_sorted = sort(slab);
-                own_sorted
-            });
-            for group in sorted[within(sorted, &own)].chunk_by(|left, right| left.0 == right.0) {
-                sums.fill(S::zeroed());
-                for &(_, item) in group {
-                    let values = &self.values[(slab * items + item) * width..][..width];
-                    sums.iter_mut().zip(values).for_each(|(sum, &value)| *sum += widen(value));
+        self.targets.for_each_part(
+            (table, &Start::Ready),
+            items * width,
+            scratch,
+            |(sums, own_sorted), slab, own, part| {
+                let sorted = shared.as_ref().unwrap_or_else(|| {
+                    *own_sorted = sort(slab);
+                    own_sorted
+                });
+                for group in sorted[within(sorted, &own)].chunk_by(|left, right| left.0 == right.0)
+                {
+                    sums.fill(S::zeroed());
+                    for &(_, item) in group {
+                        let values = &self.values[(slab * items + item) * width..][..width];
+                        sums.iter_mut().zip(values).for_each(|(sum, &value)| *sum += widen(value));
+                    }
+                    let first = (slab * rows + group[0].0) * width;
+                    let row = &mut part[(group[0].0 - own.start) * width..][..width];
+                    for ((element, flat), &sum) in row.iter_mut().zip(first..).zip(&*sums) {
+                        finish(element, flat, sum, group.len() + usize::from(self.include_self));
+                    }
                 }
-                let first = (slab * rows + group[0].0) * width;
-                // SAFETY: the table is initialised, and this row is in no other part.
-                let row = unsafe { table.slice::<A>(first, width) };
-                for ((element, flat), &sum) in row.iter_mut().zip(first..).zip(&*sums) {
-                    finish(element, flat, sum, group.len() + usize::from(self.include_self));
-                }
-            }
-        });
+            },
+        );
     }
 }

@@ -7,22 +7,22 @@ use fearless_simd::Level;
 
 use super::add;
 use super::blocks::Addend;
+use super::checked::{CheckedIndices, Index, row};
 use super::exact_mean::{ExactMean, is_large};
-use super::targets::{Index, Targets, row};
 use crate::algebra::dtype::accumulator;
 use crate::call::layout::DimOrder;
 use crate::call::refusal::Result;
 use crate::call::{Reduce, Reduction, Spec};
-use crate::cpu::convert::writer;
 use crate::cpu::number::Accumulator;
-use crate::cpu::output::{Finished, Output};
+use crate::cpu::output::{Finished, Output, Start};
 use crate::cpu::parallel::for_each_range;
+use crate::cpu::writer::Writer;
 use crate::cpu::{View, scratch};
 
 pub(super) fn run<I: Index>(
     reduction: Reduction,
     inputs: &[View],
-    targets: &Targets<I>,
+    targets: &CheckedIndices<I>,
     order: &DimOrder,
     simd_level: Level,
 ) -> Result<Finished> {
@@ -42,7 +42,7 @@ pub(super) fn run<I: Index>(
 fn run_as<A: Accumulator, Bits: Addend, I: Index>(
     Reduction { reduce, include_self }: Reduction,
     inputs: &[View],
-    targets: &Targets<I>,
+    targets: &CheckedIndices<I>,
     order: &DimOrder,
     simd_level: Level,
 ) -> Result<Finished> {
@@ -50,31 +50,34 @@ fn run_as<A: Accumulator, Bits: Addend, I: Index>(
     let [table, values] =
         [first, &inputs[1]].map(|input| input.source::<A>(order, input.spec.sizes(), simd_level));
     let wide = Spec { dtype: A::DTYPE, ..spec.clone() };
-    let sums = Output::over_or_copy(first, &table, &wide, order)?;
+    let mut sums = Output::over_or_copy(first, &table, &wide, order)?;
     if sums.elements > 0 {
         let (values, counts) = (values.to_dense(), Counts::new(targets));
-        let add =
-            || add::to_ready::<Bits, I>(&sums, bytemuck::cast_slice(&values), targets, simd_level);
+        let add = |sums: &mut Output| {
+            add::to_ready::<Bits, I>(sums, bytemuck::cast_slice(&values), targets, simd_level)
+        };
         if !include_self {
-            counts.change(&sums, |sum: A, count| A::choose(count > 0, A::zeroed(), sum), |_| true);
+            counts.change(
+                &mut sums,
+                |sum: A, count| A::choose(count > 0, A::zeroed(), sum),
+                |_| true,
+            );
         }
         if reduce == Reduce::Mean {
             let exact = ExactMean { targets, values: &values, include_self };
-            find_means(&exact, &counts, &sums, add);
+            find_means(&exact, &counts, &mut sums, add);
         } else {
-            add();
+            add(&mut sums);
         }
     }
     if wide == *spec {
-        // SAFETY: it began as the table.
-        return Ok(unsafe { sums.finish() });
+        return Ok(sums.finish());
     }
     let output = Output::over(first, spec, order).map_or_else(|| Output::new(spec, order), Ok)?;
-    let count = output.elements;
-    // SAFETY: both have `count` elements, of the writer's two types, and the sums are a new tensor.
+    // SAFETY: no other thread is at work, and there is a sum for every element.
     unsafe {
-        writer::<A>(spec.dtype)(simd_level, sums.part(0, count), 1, output.part(0, count), count);
-        Ok(output.finish())
+        Writer::<A>::new(&output, spec.dtype, simd_level).write(0, sums.elements_mut());
+        Ok(output.assume_written())
     }
 }
 
@@ -83,14 +86,14 @@ fn run_as<A: Accumulator, Bits: Addend, I: Index>(
 fn find_means<A: Accumulator, I: Index>(
     exact: &ExactMean<A, I>,
     counts: &Counts<I>,
-    table: &Output,
-    add: impl Fn(),
+    table: &mut Output,
+    add: impl Fn(&mut Output),
 ) {
     let is_finite = |value: A| !value.minus(value).is_nan();
     let mut large_starts = Vec::new();
     if A::FLOAT {
         if exact.include_self && !counts.all(table, |start: A| !is_large(start)) {
-            large_starts = exact.large_starts(table);
+            large_starts = exact.large_starts(table.elements_mut());
         }
     } else {
         let terms = A::of_i64(counts.most() as i64 + 1);
@@ -101,7 +104,7 @@ fn find_means<A: Accumulator, I: Index>(
             return exact.of_integers(table);
         }
     }
-    add();
+    add(table);
     let own = u32::from(exact.include_self);
     if !counts.change(table, |sum: A, count| mean(sum, (count + own).max(1)), is_finite) {
         exact.mend_overflows(table, &large_starts);
@@ -133,17 +136,17 @@ fn mean<A: Accumulator>(sum: A, count: u32) -> A {
 
 /// How many values name each row.
 struct Counts<'a, I: Clone> {
-    targets: &'a Targets<'a, I>,
+    targets: &'a CheckedIndices<'a, I>,
     /// If all slabs have one list of indices. Otherwise each slab is counted when it is needed.
     shared: Option<Vec<u32>>,
 }
 
 impl<'a, I: Index> Counts<'a, I> {
-    fn new(targets: &'a Targets<'a, I>) -> Self {
+    fn new(targets: &'a CheckedIndices<'a, I>) -> Self {
         Self { targets, shared: targets.is_shared().then(|| Self::of_slab(targets, 0)) }
     }
 
-    fn of_slab(targets: &Targets<I>, slab: usize) -> Vec<u32> {
+    fn of_slab(targets: &CheckedIndices<I>, slab: usize) -> Vec<u32> {
         // The ignored items are counted in one more row.
         let mut counts = scratch::zeroed::<u32>(targets.rows + 1);
         targets.of_slab(slab).iter().for_each(|&index| counts[row(index)] += 1);
@@ -161,51 +164,53 @@ impl<'a, I: Index> Counts<'a, I> {
 
     /// Whether `holds` is true of each element of the initialised `table` that a value names. It may be
     /// asked of others too.
-    fn all<A: Accumulator>(&self, table: &Output, holds: impl Fn(A) -> bool + Sync) -> bool {
-        let Targets { slabs, rows, width, .. } = *self.targets;
-        if self.shared.is_some() && width > 1 {
+    fn all<A: Accumulator>(&self, table: &mut Output, holds: impl Fn(A) -> bool + Sync) -> bool {
+        if self.shared.is_some() && self.targets.width > 1 {
             return self.change(table, |element: A, _| element, holds);
         }
-        // SAFETY: it is initialised, and no other thread is at work.
-        let elements = unsafe { table.slice::<A>(0, slabs * rows * width) };
-        all(elements, holds)
+        all(table.elements_mut(), holds)
     }
 
     /// Changes each element of the initialised `table` by its count, and returns whether `holds` is true
     /// of the results. Rows that no value names may be left out, so `change` must keep those.
     fn change<A: Accumulator>(
         &self,
-        table: &Output,
+        table: &mut Output,
         change: impl Fn(A, u32) -> A + Sync,
         holds: impl Fn(A) -> bool + Sync,
     ) -> bool {
-        let (&Targets { rows, width, .. }, always_holds) = (self.targets, AtomicBool::new(true));
-        self.targets.for_each_part(rows * width, Vec::new, |own_counts, slab, own| {
-            // SAFETY: they are initialised, and these rows are in no other part.
-            let part =
-                unsafe { table.slice::<A>((slab * rows + own.start) * width, own.len() * width) };
-            let counts = &self.shared.as_ref().unwrap_or_else(|| {
-                *own_counts = Self::of_slab(self.targets, slab);
-                own_counts
-            })[own];
-            let mut has_held = true;
-            let mut update = |element: &mut A, count: u32| {
-                *element = change(*element, count);
-                has_held &= holds(*element);
-            };
-            if width == 1 {
-                part.iter_mut().zip(counts).for_each(|(element, &count)| update(element, count));
-            } else {
-                for (row, &count) in
-                    part.chunks_exact_mut(width).zip(counts).filter(|row| *row.1 > 0)
-                {
-                    row.iter_mut().for_each(|element| update(element, count));
+        let (&CheckedIndices { rows, width, .. }, always_holds) =
+            (self.targets, AtomicBool::new(true));
+        self.targets.for_each_part(
+            (table, &Start::Ready),
+            rows * width,
+            Vec::new,
+            |own_counts, slab, own, part| {
+                let counts = &self.shared.as_ref().unwrap_or_else(|| {
+                    *own_counts = Self::of_slab(self.targets, slab);
+                    own_counts
+                })[own];
+                let mut has_held = true;
+                let mut update = |element: &mut A, count: u32| {
+                    *element = change(*element, count);
+                    has_held &= holds(*element);
+                };
+                if width == 1 {
+                    part.iter_mut()
+                        .zip(counts)
+                        .for_each(|(element, &count)| update(element, count));
+                } else {
+                    for (row, &count) in
+                        part.chunks_exact_mut(width).zip(counts).filter(|row| *row.1 > 0)
+                    {
+                        row.iter_mut().for_each(|element| update(element, count));
+                    }
                 }
-            }
-            if !has_held {
-                always_holds.store(false, Ordering::Relaxed);
-            }
-        });
+                if !has_held {
+                    always_holds.store(false, Ordering::Relaxed);
+                }
+            },
+        );
         always_holds.into_inner()
     }
 }

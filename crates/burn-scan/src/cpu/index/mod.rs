@@ -2,23 +2,25 @@
 
 mod add;
 mod blocks;
+mod checked;
 mod counts;
 mod exact_mean;
 mod mean;
 mod read;
 mod rows;
-mod targets;
 mod winners;
 
 use burn_core::tensor::DType;
 use fearless_simd::Level;
+
+pub use add::AddPath;
 
 use super::View;
 use super::output::Finished;
 use crate::call::layout::DimOrder;
 use crate::call::refusal::Result;
 use crate::call::{Dims, IndexAction, IndexCall, ReduceCall, Reduction, Spec};
-use targets::Targets;
+use checked::CheckedIndices;
 
 /// Evaluates `$body` with the checked `$targets` of the last input, and the first input's `$order`.
 /// Indices stay I32 if that can count the elements of the first input and the output.
@@ -30,11 +32,11 @@ macro_rules! with_targets {
             $output.bytes().max(first.spec.bytes()).max($len as u128) <= i32::MAX as u128;
         if indices.spec.dtype == DType::I32 && is_small {
             let $targets =
-                &Targets::<i32>::new(indices, $call.dim, $call.rule, $len, $order, $level)?;
+                &CheckedIndices::<i32>::new(indices, $call.dim, $call.rule, $len, $order, $level)?;
             $body
         } else {
             let $targets =
-                &Targets::<i64>::new(indices, $call.dim, $call.rule, $len, $order, $level)?;
+                &CheckedIndices::<i64>::new(indices, $call.dim, $call.rule, $len, $order, $level)?;
             $body
         }
     }};

@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 
 use fearless_simd::Level;
 
-use super::targets::{Index, Targets, row};
+use super::checked::{CheckedIndices, Index, row};
 use crate::call::Spec;
 use crate::call::layout::DimOrder;
 use crate::call::refusal::Result;
@@ -20,25 +20,25 @@ const FEW: usize = 4;
 
 pub(super) fn run<I: Index>(
     table: &View,
-    targets: &Targets<I>,
+    targets: &CheckedIndices<I>,
     spec: &Spec,
     order: &DimOrder,
     simd_level: Level,
 ) -> Result<Finished> {
-    let output = Output::new(spec, order)?;
+    let mut output = Output::new(spec, order)?;
     if output.elements > 0 {
         with_bits!(spec.dtype, |Bits| fill(
             &table.bits::<Bits>(order, simd_level),
             targets,
-            &output
+            &mut output
         ));
     }
     // SAFETY: `fill` writes every item of every slab.
-    Ok(unsafe { output.finish() })
+    Ok(unsafe { output.assume_written() })
 }
 
-fn fill<T: Number, I: Index>(table: &Source<T>, targets: &Targets<I>, output: &Output) {
-    let Targets { rows, items, width, has_ignored, .. } = *targets;
+fn fill<T: Number, I: Index>(table: &Source<T>, targets: &CheckedIndices<I>, output: &mut Output) {
+    let CheckedIndices { rows, items, width, has_ignored, .. } = *targets;
     // A table that is not dense is copied only if that costs no more than the output does.
     let dense = match table.elements <= output.elements {
         true => Some(table.to_dense()),
@@ -62,17 +62,15 @@ fn fill<T: Number, I: Index>(table: &Source<T>, targets: &Targets<I>, output: &O
             },
         );
     }
-    targets.for_each_run(|slab, run| {
-        let (flat, count) = ((slab * items + run.start) * width, run.len() * width);
-        // SAFETY: these items are in no other run.
-        let to = unsafe { output.slice::<MaybeUninit<T>>(flat, count) };
+    targets.for_each_run(output, |slab, run, to| {
         let (start, indices) = (slab * rows * width, &targets.of_slab(slab)[run]);
         if let Some(dense) = &dense {
             let slab = &dense[start..][..rows * width];
             return match has_ignored {
                 true => copy_rows_or_zeros(slab, indices, width, to),
-                // SAFETY: no item is ignored, so every index of the targets is below `rows`.
-                false => unsafe { copy_rows(slab, indices, width, to) },
+                // SAFETY: no item is ignored, so every index is below `rows`.
+                false if width == 1 => unsafe { copy_elements(slab, indices, to) },
+                false => copy_rows(slab, indices, width, to),
             };
         }
         for (to, &index) in to.chunks_exact_mut(width).zip(indices) {
@@ -80,8 +78,7 @@ fn fill<T: Number, I: Index>(table: &Source<T>, targets: &Targets<I>, output: &O
                 to.fill(MaybeUninit::zeroed());
                 continue;
             }
-            // SAFETY: `to` is `width` elements of a new tensor.
-            unsafe { table.read_raw(start + row(index) * width, to.as_mut_ptr().cast(), width) }
+            table.fill(start + row(index) * width, to);
         }
     });
 }
@@ -104,33 +101,33 @@ fn copy_rows_or_zeros<T: Number, I: Index>(
 
 /// # Safety
 ///
-/// Each index must name a row of the slab.
-unsafe fn copy_rows<T: Copy, I: Index>(
+/// Each index must name an element of the slab.
+unsafe fn copy_elements<T: Copy, I: Index>(slab: &[T], indices: &[I], to: &mut [MaybeUninit<T>]) {
+    for (to, &index) in to.iter_mut().zip(indices) {
+        // SAFETY: the caller vouches for the index. Checking it again would make this 1.4 times as slow.
+        to.write(unsafe { *slab.get_unchecked(row(index)) });
+    }
+}
+
+fn copy_rows<T: Copy, I: Index>(
     slab: &[T],
     indices: &[I],
     width: usize,
     to: &mut [MaybeUninit<T>],
 ) {
     // A constant size is copied inline, and many rows can then be awaited from memory at once.
-    // SAFETY: passed on from the caller.
-    unsafe {
-        match width {
-            1 => copy_rows_of(slab, indices, 1, to),
-            2 => copy_rows_of(slab, indices, 2, to),
-            4 => copy_rows_of(slab, indices, 4, to),
-            8 => copy_rows_of(slab, indices, 8, to),
-            16 => copy_rows_of(slab, indices, 16, to),
-            32 => copy_rows_of(slab, indices, 32, to),
-            _ => copy_rows_of(slab, indices, width, to),
-        }
+    match width {
+        2 => copy_rows_of(slab, indices, 2, to),
+        4 => copy_rows_of(slab, indices, 4, to),
+        8 => copy_rows_of(slab, indices, 8, to),
+        16 => copy_rows_of(slab, indices, 16, to),
+        32 => copy_rows_of(slab, indices, 32, to),
+        _ => copy_rows_of(slab, indices, width, to),
     }
 }
 
-/// # Safety
-///
-/// As for [`copy_rows`].
 #[inline(always)]
-unsafe fn copy_rows_of<T: Copy, I: Index>(
+fn copy_rows_of<T: Copy, I: Index>(
     slab: &[T],
     indices: &[I],
     width: usize,
@@ -138,13 +135,9 @@ unsafe fn copy_rows_of<T: Copy, I: Index>(
 ) {
     let mut ahead = indices.iter().skip(ROWS_AHEAD);
     for (to, &index) in to.chunks_exact_mut(width).zip(indices) {
-        if width > 1
-            && let Some(&ahead) = ahead.next()
-        {
+        if let Some(&ahead) = ahead.next() {
             prefetch::row(slab, row(ahead), width);
         }
-        let start = row(index) * width;
-        // SAFETY: the caller vouches for the row. A second check would be half of a `gather`'s work.
-        to.write_copy_of_slice(unsafe { slab.get_unchecked(start..start + width) });
+        to.write_copy_of_slice(&slab[row(index) * width..][..width]);
     }
 }

@@ -5,8 +5,8 @@ use std::ops::Range;
 use fearless_simd::Level;
 
 use super::blocks::{Addend, BlockSums, add_row};
+use super::checked::{Index, row};
 use super::counts::HeavyRows;
-use super::targets::{Index, row};
 use crate::algebra::tree::INDEX_BLOCK;
 use crate::cpu::number::Number;
 use crate::cpu::{scratch, vectorized};
@@ -17,7 +17,7 @@ pub(super) const PAGE_BYTES: usize = 4096;
 pub(super) type RowItems = Vec<(usize, usize)>;
 
 /// One thread's rows of a slab, and all the slab's items.
-pub(super) struct Part<'a, T, I> {
+pub(super) struct OwnRows<'a, T, I> {
     pub table: &'a mut [T],
     pub own: Range<usize>,
     pub indices: &'a [I],
@@ -26,7 +26,7 @@ pub(super) struct Part<'a, T, I> {
     pub simd_level: Level,
 }
 
-impl<T: Addend, I: Index> Part<'_, T, I> {
+impl<T: Addend, I: Index> OwnRows<'_, T, I> {
     /// Gives `add` each item that falls in these rows, in order, with its row counted from the first.
     #[inline(always)]
     fn for_each_item(

@@ -5,59 +5,62 @@ use std::mem::MaybeUninit;
 
 use fearless_simd::Level;
 
+use super::checked::{CheckedIndices, Index, row};
 use super::rows::{RowItems, elements, for_each_batch};
-use super::targets::{Index, Targets, row};
 use crate::call::layout::DimOrder;
 use crate::call::refusal::Result;
 use crate::call::{Reduce, Reduction, Spec};
 use crate::cpu::number::{Number, is_nan};
-use crate::cpu::output::{Finished, Output};
+use crate::cpu::output::{Finished, Output, Start};
 use crate::cpu::prefetch::{self, ROWS_AHEAD};
 use crate::cpu::{View, scratch, vectorized, with_bits, with_number};
 
 pub(super) fn run<I: Index>(
     reduction: Reduction,
     inputs: &[View],
-    targets: &Targets<I>,
+    targets: &CheckedIndices<I>,
     specs: &[Spec],
     order: &DimOrder,
     simd_level: Level,
 ) -> Result<Vec<Finished>> {
-    let Targets { rows, items, width, columns, .. } = *targets;
+    let CheckedIndices { rows, items, width, columns, .. } = *targets;
     let winners = specs.get(1).map(|spec| Output::zeroed(spec, order)).transpose()?;
     let table = with_number!(specs[0].dtype, |T| {
         let [table, values] = [0, 1].map(|input| inputs[input].bits::<T>(order, simd_level));
-        let table = Output::over_or_copy(&inputs[0], &table, &specs[0], order)?;
+        let mut table = Output::over_or_copy(&inputs[0], &table, &specs[0], order)?;
         let values = values.to_dense();
-        targets.for_each_part(items * width, RowItems::new, |row_items, slab, own| {
-            let (flat, count) = ((slab * rows + own.start) * width, own.len() * width);
-            let mut part = Part::<T> {
-                // SAFETY: they are initialised, and these rows are in no other part.
-                table: unsafe { table.slice(flat, count) },
-                // SAFETY: likewise.
-                winners: winners.as_ref().map(|winners| unsafe { winners.slice(flat, count) }),
-                values: &values[slab * items * width..][..items * width],
-                reached: scratch::zeroed(if reduction.include_self { 0 } else { own.len() }),
-                reduce: reduction.reduce,
-                columns,
-            };
-            let indices = targets.of_slab(slab);
-            if width == 1 {
-                // Rows of one are never shared out.
-                return part.take_elements(indices);
-            }
-            for_each_batch(indices, &own, row_items, |batch| {
-                part.take_rows(batch, width, simd_level)
-            });
-        });
+        targets.for_each_part(
+            (&mut table, &Start::Ready),
+            items * width,
+            RowItems::new,
+            |row_items, slab, own, table| {
+                let (flat, count) = ((slab * rows + own.start) * width, own.len() * width);
+                let mut part = Contest::<T> {
+                    table,
+                    // SAFETY: they began as zeros, and these rows are in no other part.
+                    winners: winners.as_ref().map(|winners| unsafe { winners.slice(flat, count) }),
+                    values: &values[slab * items * width..][..items * width],
+                    reached: scratch::zeroed(if reduction.include_self { 0 } else { own.len() }),
+                    reduce: reduction.reduce,
+                    columns,
+                };
+                let indices = targets.of_slab(slab);
+                if width == 1 {
+                    // Rows of one are never shared out.
+                    return part.take_elements(indices);
+                }
+                for_each_batch(indices, &own, row_items, |batch| {
+                    part.take_rows(batch, width, simd_level)
+                });
+            },
+        );
         table
     });
-    // SAFETY: both were initialised before any value was taken.
-    Ok([table].into_iter().chain(winners).map(|output| unsafe { output.finish() }).collect())
+    Ok([table].into_iter().chain(winners).map(Output::finish).collect())
 }
 
 /// One thread's rows of a slab, and all the slab's values.
-struct Part<'a, T> {
+struct Contest<'a, T> {
     table: &'a mut [T],
     winners: Option<&'a mut [i32]>,
     values: &'a [T],
@@ -67,7 +70,7 @@ struct Part<'a, T> {
     columns: usize,
 }
 
-impl<T: Number> Part<'_, T> {
+impl<T: Number> Contest<'_, T> {
     fn take_elements<I: Index>(self, indices: &[I]) {
         let Self { table, winners, values, mut reached, reduce, columns } = self;
         let pairs = elements(indices, values, table.len());
@@ -164,20 +167,17 @@ fn winner(item: usize, columns: usize) -> i32 {
 /// Reads the table where an item has won, and zero elsewhere.
 pub(super) fn read_won<I: Index>(
     inputs: &[View],
-    targets: &Targets<I>,
+    targets: &CheckedIndices<I>,
     spec: &Spec,
     order: &DimOrder,
     simd_level: Level,
 ) -> Result<Finished> {
-    let Targets { rows, items, width, columns, .. } = *targets;
-    let output = Output::new(spec, order)?;
+    let CheckedIndices { rows, width, columns, .. } = *targets;
+    let mut output = Output::new(spec, order)?;
     let winners = inputs[1].bits::<i32>(order, simd_level).to_dense();
     with_bits!(spec.dtype, |Bits| {
         let table = inputs[0].bits::<Bits>(order, simd_level).to_dense();
-        targets.for_each_run(|slab, run| {
-            let (flat, count) = ((slab * items + run.start) * width, run.len() * width);
-            // SAFETY: these items are in no other run.
-            let to = unsafe { output.slice::<MaybeUninit<Bits>>(flat, count) };
+        targets.for_each_run(&mut output, |slab, run, to| {
             let items = targets.of_slab(slab)[run.clone()].iter().zip(run);
             let items = items.map(|(&index, item)| (row(index), winner(item, columns)));
             let elements = slab * rows * width..(slab + 1) * rows * width;
@@ -190,7 +190,7 @@ pub(super) fn read_won<I: Index>(
         });
     });
     // SAFETY: every item of every slab was written.
-    Ok(unsafe { output.finish() })
+    Ok(unsafe { output.assume_written() })
 }
 
 /// `items` has each one's row, and its number as a winner.

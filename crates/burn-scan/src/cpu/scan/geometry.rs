@@ -1,148 +1,220 @@
-//! How lanes are cut into tiles.
+//! Cuts the lanes into strips, and a strip into the windows of its tiles.
 
 use std::ops::Range;
 
-use super::matrix::BLOCK;
-use super::registers::LEAVES;
+use super::plan::{Plan, ScanPath, VECTOR, rows_can_share_a_tile};
 use crate::algebra::tree::{FAN_OUT, levels_over};
 use crate::call::layout::Lanes;
 
-/// Up to this `inner`, a tile is transposed so that its leaves fill the vectors.
-const NARROW: usize = 64;
-/// Up to this `inner`, one leaf is too little for a direct tile's overhead.
-const FAIRLY_NARROW: usize = 128;
-/// Up to this `inner`, it takes two levels of leaves to make a tile worth its overhead.
-const VERY_NARROW: usize = 4;
-/// Short lanes share a tile until it has this many slots: 8 KiB of f32, which leaves room in
-/// the nearest cache for the tensor itself.
-const SLOTS: usize = 128;
-/// Short lanes share a direct tile until it has this many elements, as one long lane's has.
-pub(super) const DIRECT_TILE: usize = FAN_OUT.pow(3);
-/// The most columns in a wide tile. Shorter runs would defeat the prefetcher.
-const STRIP: usize = 1024;
-/// The fewest columns that are cut off to keep a thread busy.
-const NARROWEST_STRIP: usize = 128;
-/// A tensor with no more elements is likely to be in a core's own cache.
+/// The bytes in a transposed tile, which leave room in the nearest cache for the tensor itself.
+const TRANSPOSED_TILE: usize = 16 << 10;
+/// The bytes in any other tile. It is seldom copied, and its size spreads the cost of setting it up.
+const DIRECT_TILE: usize = 64 << 10;
+/// The most lanes in a transposed tile.
+const MOST_LANES: usize = 16 * VECTOR;
+/// A tensor with no more elements is likely to be in a core's own cache, and is not prefetched.
 const CACHED: usize = 1 << 17;
 
-#[derive(Debug)]
 pub(super) struct Geometry {
     pub lanes: Lanes,
     pub reverse: bool,
-    /// A slot is `(column, lane, leaf)` if so, and otherwise a column.
-    pub narrow: bool,
-    pub direct: bool,
-    /// Columns, lanes, and leaves of each lane in a tile.
-    pub width: usize,
-    pub group: usize,
-    pub leaves: usize,
-    /// Steps in a leaf.
-    pub rows: usize,
-    /// Tiles along a lane. If there are several, each is a whole node of the tree.
-    pub tiles: usize,
-    /// Tiles follow one another in memory, and there are too many to be in cache.
-    pub prefetches: bool,
+    pub plan: Plan,
+    /// The lanes, or the stretches of one lane, that a tile holds.
+    pub lanes_in_tile: usize,
+    pub tile_steps: usize,
+    /// Lanes are grouped across the tensor's rows, and not along them.
+    groups_across_rows: bool,
 }
 
-/// The elements of one tile.
-pub(super) struct Window {
-    pub lanes: Range<usize>,
-    /// Counted from the lowest index of each lane.
-    pub steps: Range<usize>,
+/// Lanes and columns that are scanned together, and that no other strip depends on.
+#[derive(Clone)]
+pub(super) struct Strip {
+    /// The lowest step of the first lane, and the steps from there to the next lane.
+    pub origin: usize,
+    spacing: usize,
+    lanes: usize,
     pub columns: Range<usize>,
 }
 
+/// The elements of one tile, as runs of flat indices that are equally far apart. A run is some steps of
+/// one lane if the tile is transposed, and otherwise some columns of one step.
+#[derive(Clone, Copy)]
+pub(super) struct Window {
+    pub first: usize,
+    pub pitch: isize,
+    pub runs: usize,
+    pub len: usize,
+    /// The elements that the last run lacks at its start and at its end, because the lane ends in it.
+    pub missing: [usize; 2],
+    pub steps: usize,
+    /// Whether the window has the last step of a lane.
+    pub ends_lane: bool,
+}
+
 impl Geometry {
-    pub fn new(lanes: Lanes, reverse: bool, direct: bool) -> Self {
-        let narrow = lanes.inner <= NARROW && !direct;
-        // Threads share a lane by tiles, and want many. A tensor in cache is not shared.
-        let fairly_narrow = if lanes.elements() <= CACHED { STRIP } else { FAIRLY_NARROW };
-        let (width, most_leaves) = match lanes.inner {
-            ..=VERY_NARROW => (lanes.inner, FAN_OUT * FAN_OUT),
-            inner if inner <= NARROW || direct && inner <= fairly_narrow => (inner, FAN_OUT),
-            inner => (inner.div_ceil(inner.div_ceil(STRIP)), 1),
-        };
-        let leaves = lanes.len.div_ceil(FAN_OUT).min(most_leaves);
-        let tiles = lanes.len.div_ceil(leaves * FAN_OUT);
-        let group = match (narrow, tiles) {
-            (true, 1) => (SLOTS / (leaves * width)).clamp(1, lanes.count),
-            (false, 1) if direct => {
-                let group = DIRECT_TILE.div_ceil(lanes.len * width);
-                group.next_multiple_of(LEAVES).min(lanes.count)
+    pub fn new(
+        lanes: Lanes,
+        reverse: bool,
+        plan: Plan,
+        threads: usize,
+        element_size: usize,
+    ) -> Self {
+        let tile = if plan.path == ScanPath::Transposed { TRANSPOSED_TILE } else { DIRECT_TILE }
+            / element_size;
+        let lanes_in_tile = match plan {
+            Plan { path: ScanPath::Transposed, task_steps: Some(_), .. } => FAN_OUT,
+            Plan { path: ScanPath::Transposed, .. } => {
+                // Two vectors hide the time that each step waits for the one before.
+                let least = if lanes.inner == 1 { 2 * VECTOR } else { VECTOR };
+                let fitting = tile / (lanes.len * lanes.inner) / (2 * VECTOR) * (2 * VECTOR);
+                fitting.clamp(least, MOST_LANES).min(lanes.count.div_ceil(threads))
+            }
+            Plan { path: ScanPath::Rows, task_steps: None, .. }
+                if rows_can_share_a_tile(&lanes) =>
+            {
+                (tile / lanes.len).clamp(1, lanes.count.div_ceil(threads))
             }
             _ => 1,
         };
-        let rows = lanes.len.min(FAN_OUT);
-        let prefetches = width == lanes.inner && lanes.elements() > CACHED;
-        Self { lanes, reverse, narrow, direct, width, group, leaves, rows, tiles, prefetches }
+        let rows = lanes.count / lanes.per_row;
+        let groups_across_rows = !lanes.abut() && lanes.per_row < rows.min(lanes_in_tile);
+        let mut geometry =
+            Self { lanes, reverse, plan, lanes_in_tile, tile_steps: FAN_OUT, groups_across_rows };
+        let fitting = tile / geometry.slots() / FAN_OUT * FAN_OUT;
+        geometry.tile_steps = fitting.max(FAN_OUT);
+        geometry
     }
 
-    /// For a serial scan, in which a strip is one tile, and `side_by_side` rows are best taken at once.
-    pub fn of_whole_lanes(
-        lanes: Lanes,
-        reverse: bool,
-        side_by_side: usize,
-        threads: usize,
-    ) -> Self {
-        let Lanes { count, len, inner, .. } = lanes;
-        let across =
-            inner.div_ceil(STRIP).max(threads.div_ceil(count).min(inner / NARROWEST_STRIP));
-        let width = inner.div_ceil(across).next_multiple_of(BLOCK).min(inner);
-        let group = DIRECT_TILE.div_ceil(len * width);
-        let group = if inner == 1 { group.next_multiple_of(side_by_side) } else { group };
-        Self {
-            lanes,
-            reverse,
-            narrow: false,
-            direct: true,
-            width,
-            group: group.min(count.div_ceil(threads)),
-            leaves: len.div_ceil(FAN_OUT),
-            rows: len.min(FAN_OUT),
-            tiles: 1,
-            prefetches: false,
-        }
+    pub fn is_transposed(&self) -> bool {
+        self.plan.path == ScanPath::Transposed
+    }
+
+    /// The slots that each column has in a tile.
+    pub fn slots_per_column(&self) -> usize {
+        if self.is_transposed() { self.lanes_in_tile.next_multiple_of(VECTOR) } else { 1 }
     }
 
     pub fn slots(&self) -> usize {
-        if self.direct { self.width } else { self.width * self.group * self.leaves }
+        self.plan.width * self.slots_per_column()
     }
 
-    /// The distance between a tile's rows.
-    pub fn pitch(&self) -> usize {
-        let pitch = self.slots().next_multiple_of(BLOCK);
-        // Rows a multiple of 1 KiB apart would evict one another from the cache.
-        if pitch.is_multiple_of(256) { pitch + BLOCK } else { pitch }
+    /// Whether a pair of vectors serves the slots without much overlap.
+    pub fn is_wide(&self) -> bool {
+        self.slots().is_multiple_of(2 * VECTOR)
+            || !self.is_transposed() && self.slots() > 5 * VECTOR
     }
 
-    pub fn levels_in_tile(&self) -> usize {
-        levels_over(self.leaves)
-    }
-
-    /// A strip is a run of tiles along the lanes, which owes nothing to any other.
-    pub fn strips(&self) -> usize {
-        self.lanes.count.div_ceil(self.group) * self.lanes.inner.div_ceil(self.width)
-    }
-
-    pub fn strip_size(&self) -> usize {
-        self.group * self.lanes.len * self.width
-    }
-
-    /// Tiles are numbered in scan order.
-    pub fn window(&self, strip: usize, tile: usize) -> Window {
-        let Lanes { count, len, inner, .. } = self.lanes;
-        let part =
-            |index: usize, size: usize, end: usize| index * size..end.min((index + 1) * size);
-        let across = inner.div_ceil(self.width);
-        let steps = part(tile, self.leaves * FAN_OUT, len);
-        Window {
-            lanes: part(strip / across, self.group, count),
-            steps: if self.reverse { len - steps.end..len - steps.start } else { steps },
-            columns: part(strip % across, self.width, inner),
+    /// The levels of the tree above the leaves of a lane.
+    pub fn levels(&self) -> usize {
+        if self.plan.is_loop && self.plan.task_steps.is_none() {
+            0
+        } else {
+            levels_over(self.lanes.len.div_ceil(FAN_OUT))
         }
     }
 
-    pub fn flat(&self, lane: usize, step: usize, column: usize) -> usize {
-        (self.lanes.start(lane) + step) * self.lanes.inner + column
+    pub fn prefetches(&self) -> bool {
+        self.lanes.elements() > CACHED
+    }
+
+    /// The steps that each slot takes of a task, if lanes are split.
+    pub fn stretch(&self) -> Option<usize> {
+        self.plan.task_steps.map(|steps| steps / self.lanes_in_tile)
+    }
+
+    pub fn lanes_in_strip(&self) -> usize {
+        if self.plan.task_steps.is_some() { 1 } else { self.lanes_in_tile }
+    }
+
+    /// The lanes as series in which they are equally far apart. Gives how many series there are and the
+    /// steps between them, and then the same for the lanes of one series.
+    fn series(&self) -> [(usize, usize); 2] {
+        let Lanes { count, len, per_row, row_len, .. } = self.lanes;
+        if self.lanes.abut() {
+            return [(1, 0), (count, len)];
+        }
+        let (rows, in_row) = ((count / per_row, row_len), (per_row, len));
+        if self.groups_across_rows { [in_row, rows] } else { [rows, in_row] }
+    }
+
+    pub fn strips(&self) -> usize {
+        let [(series, _), (lanes, _)] = self.series();
+        series * lanes.div_ceil(self.lanes_in_strip()) * self.lanes.inner.div_ceil(self.plan.width)
+    }
+
+    pub fn strip_size(&self) -> usize {
+        self.lanes_in_strip() * self.lanes.len * self.plan.width
+    }
+
+    /// The strips that have these numbers.
+    pub fn numbered(&self, numbers: Range<usize>) -> impl Iterator<Item = Strip> {
+        let [(_, series_spacing), (lanes, spacing)] = self.series();
+        let (together, width, inner) = (self.lanes_in_strip(), self.plan.width, self.lanes.inner);
+        let (across, groups) = (inner.div_ceil(width), lanes.div_ceil(together));
+        // The last strip has at least a pair of vectors, which it may take from the one before it.
+        let edge = move |part: usize| match part == across {
+            true => inner,
+            false => (part * width).min(inner.saturating_sub(2 * VECTOR)),
+        };
+        numbers.map(move |number| {
+            let (group, part) = (number / across, number % across);
+            let first = group % groups * together;
+            Strip {
+                origin: self.lanes.first + group / groups * series_spacing + first * spacing,
+                spacing,
+                lanes: together.min(lanes - first),
+                columns: edge(part)..edge(part + 1),
+            }
+        })
+    }
+
+    /// The window of these steps, which are counted in scan order. In a split lane, each later slot has
+    /// the steps that are a stretch further on.
+    pub fn window(&self, strip: &Strip, steps: Range<usize>) -> Window {
+        let Lanes { len, inner, .. } = self.lanes;
+        let lowest = strip.origin + if self.reverse { len - steps.end } else { steps.start };
+        let mut window = Window {
+            first: lowest * inner + strip.columns.start,
+            pitch: (strip.spacing * inner) as isize,
+            runs: strip.lanes,
+            len: steps.len() * inner,
+            missing: [0; 2],
+            steps: steps.len(),
+            ends_lane: steps.end == len,
+        };
+        if !self.is_transposed() {
+            (window.pitch, window.runs) = (inner as isize, strip.lanes * steps.len());
+            window.len = strip.columns.len();
+        } else if let Some(stretch) = self.stretch() {
+            window.pitch = (stretch * inner) as isize * if self.reverse { -1 } else { 1 };
+            window.runs = (len - steps.start).div_ceil(stretch).min(self.lanes_in_tile);
+            let end = steps.end + (window.runs - 1) * stretch;
+            window.missing[usize::from(!self.reverse)] = end.saturating_sub(len) * inner;
+            window.ends_lane = end >= len;
+        }
+        window
+    }
+}
+
+impl Window {
+    pub fn size(&self) -> [usize; 2] {
+        [self.runs, self.len]
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.missing == [0; 2]
+    }
+
+    /// The window as runs that are as long as possible: the flat index of each, and its place in a copy
+    /// of the window.
+    pub fn pieces(&self) -> impl Iterator<Item = (usize, Range<usize>)> + use<> {
+        let Self { first, pitch, runs, len, missing, .. } = *self;
+        let is_unbroken = pitch == len as isize && self.is_whole();
+        let (runs, len) = if is_unbroken { (1, runs * len) } else { (runs, len) };
+        (0..runs).map(move |run| {
+            let [before, after] = if run + 1 == runs { missing } else { [0; 2] };
+            let flat = first.wrapping_add(before).wrapping_add_signed(run as isize * pitch);
+            (flat, run * len + before..(run + 1) * len - after)
+        })
     }
 }

@@ -1,40 +1,41 @@
 //! Scans on the CPU.
 //!
-//! A lane is cut into tiles that fit in cache. A tile is a matrix with each leaf of the tree in a
-//! *slot* of its own and each of the leaf's 16 steps in a row, so that every operator runs as plain
-//! loops across slots, whatever the tensor's shape. Sums and extremes skip that matrix where they
-//! can, and scan a tile *directly*, from memory to memory. Integers, products and recurrences need no
-//! tree, and often take a *serial* scan.
+//! The planner picks a path. On all paths but the serial one, the lanes are cut into strips, and each
+//! strip into tiles that fit in cache. A tile has a row for each step and a *slot* for each independent
+//! scan, so one kernel can take every operator down the rows, a vector of slots at a time. The paths
+//! differ in where the slots come from.
 
-mod direct;
-mod gain_loop;
 mod geometry;
 mod kernel;
 mod look_back;
-mod matrix;
 mod operands;
-mod registers;
+mod plan;
+mod rows;
+mod scanner;
 mod schedule;
 mod serial;
-mod squares;
-mod strip;
 mod tile;
-mod tile_io;
 mod transpose;
+mod tree;
+mod variants;
 
 use burn_core::tensor::DType;
 use fearless_simd::Level;
 
-use super::number::Accumulator;
+pub use plan::ScanPath;
+
 use super::output::{Finished, Output};
-use super::{View, with_type};
+use super::parallel::threads_for;
+use super::{View, force, with_type};
 use crate::algebra::dtype::accumulator;
 use crate::call::layout::{DimOrder, Lanes};
 use crate::call::refusal::Result;
 use crate::call::{ScanCall, Spec};
-use direct::DirectOperands;
+use geometry::Geometry;
 use operands::Operands;
-use strip::Tiling;
+use plan::{Problem, plan};
+use serial::SerialScan;
+use variants::{Scanned, Variant};
 
 pub(super) fn run(
     call: &ScanCall,
@@ -50,42 +51,46 @@ pub(super) fn run(
     };
     let outputs: Vec<Output> = specs.iter().enumerate().map(output).collect::<Result<_>>()?;
     if outputs[0].elements > 0 {
-        for lanes in Lanes::of(&order, call.chunk) {
-            let try_loop = if call.operator.signature().has_gain {
-                gain_loop::try_scan
-            } else {
-                serial::try_scan
-            };
-            if !try_loop(call, inputs, &outputs[0], &order, &lanes, simd_level) {
-                with_type!(
-                    accumulator(first.spec.dtype, call.dtype),
-                    |V| scan_tiles::<V>(call, inputs, &outputs, &order, &lanes, simd_level),
-                    DType::F32 => f32, DType::F64 => f64,
-                    DType::I32 => i32, DType::I64 => i64, DType::U32 => u32, DType::U64 => u64
-                );
-            }
-        }
+        // A narrower integer keeps the low bits of a wide one's result.
+        with_type!(
+            accumulator(first.spec.dtype, call.dtype),
+            |T| scan::<T>(call, inputs, &outputs, &order, simd_level),
+            DType::F32 => f32, DType::F64 => f64,
+            DType::I32 | DType::I64 => i64, DType::U32 | DType::U64 => u64
+        );
     }
     // SAFETY: the lanes cover every element, and a scan writes every element of each lane.
-    Ok(outputs.into_iter().map(|output| unsafe { output.finish() }).collect())
+    Ok(outputs.into_iter().map(|output| unsafe { output.assume_written() }).collect())
 }
 
-fn scan_tiles<V: Accumulator>(
+fn scan<T: Scanned>(
     call: &ScanCall,
     inputs: &[View],
     outputs: &[Output],
     order: &DimOrder,
-    lanes: &Lanes,
     simd_level: Level,
 ) {
-    let segmented = inputs.iter().any(|input| input.spec.dtype.is_bool());
-    let kernel = kernel::for_call(call, inputs[0].spec.dtype, segmented, simd_level);
-    let tiling = if kernel.prefers_direct(lanes)
-        && let Some(operands) = DirectOperands::new(call, inputs, &outputs[0], order)
-    {
-        Tiling::Direct(operands)
-    } else {
-        Tiling::Copied(Operands::<V>::new(call, inputs, outputs, order, simd_level))
-    };
-    schedule::scan(lanes, call.reverse, &tiling, &*kernel);
+    let (stored, segmented) =
+        (inputs[0].spec.dtype, inputs.iter().any(|input| input.spec.dtype.is_bool()));
+    let mut variant = Variant::<T>::new(call, stored, segmented, simd_level);
+    let vector_len = call.operator.with(variant).layout().vector_len;
+    for lanes in Lanes::of(order, call.chunk) {
+        let threads = threads_for(lanes.elements());
+        let problem = Problem { call, lanes, stored, segmented, vector_len, threads };
+        let plan = plan(&problem, force::forced());
+        force::record(|taken| taken.scans.push((plan.path, plan.task_steps.is_some())));
+        if plan.path == ScanPath::Serial {
+            let (input, output) = (&inputs[0], &outputs[0]);
+            SerialScan { call, input, output, order, lanes, width: plan.width, simd_level }.run();
+            continue;
+        }
+        let operands = Operands::new(call, inputs, outputs, order, simd_level);
+        let geometry = Geometry::new(lanes, call.reverse, plan, threads, size_of::<T>());
+        variant.is_wide = geometry.is_wide();
+        let kernel = match plan.path {
+            ScanPath::Rows => T::row_kernel(variant, &geometry),
+            _ => call.operator.with(variant),
+        };
+        schedule::scan(&geometry, &operands, &*kernel, threads);
+    }
 }

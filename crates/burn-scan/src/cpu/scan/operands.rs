@@ -1,22 +1,24 @@
 //! What is read for each element of a scan, and where its results go.
 
+use std::ops::Range;
+
 use fearless_simd::Level;
 
+use super::geometry::Window;
+use super::tile::{HEAD, READ_OPERANDS, TAIL};
 use crate::call::ScanCall;
 use crate::call::layout::{DimOrder, Lanes};
 use crate::cpu::View;
+use crate::cpu::grid::Grid;
 use crate::cpu::number::Accumulator;
 use crate::cpu::output::Output;
 use crate::cpu::view::Source;
 use crate::cpu::writer::Writer;
 
 pub(super) struct Operands<'a, V> {
-    pub inputs: Vec<Reader<'a, V>>,
-    pub head: Option<Reader<'a, V>>,
-    pub tail: Option<Reader<'a, V>>,
+    /// In the order of a [`Tile`](super::tile::Tile)'s inputs.
+    pub inputs: [Option<Reader<'a, V>>; READ_OPERANDS],
     pub outputs: Vec<Writer<'a, V>>,
-    /// Of the operator, which reads those that the call leaves out as zeros.
-    pub declared_inputs: usize,
     pub simd_level: Level,
 }
 
@@ -35,7 +37,7 @@ impl<'a, V: Accumulator> Operands<'a, V> {
         };
         let is_mask = |view: &&View| view.spec.dtype.is_bool();
         let values = views.iter().filter(|view| !is_mask(view)).enumerate();
-        let inputs =
+        let tensors =
             values.map(|(input, view)| Reader::Tensor(shifted(view, call.input_shift(input))));
         let mask = |steps: isize| views.iter().find(is_mask).map(|mask| shifted(mask, steps));
         let [to_head, to_tail] = call.mask_shifts();
@@ -44,15 +46,24 @@ impl<'a, V: Accumulator> Operands<'a, V> {
                 true => Writer::of_positions(output, call.position_dtype, simd_level),
                 false => Writer::new(output, call.dtype, simd_level),
             };
-        Self {
-            inputs: inputs.chain(signature.positions.then_some(Reader::Positions)).collect(),
-            head: mask(to_head).map(Reader::Tensor),
-            tail: signature
-                .reads_ahead
-                .map(|_| Reader::TailFlags { mask: mask(to_tail), reverse: call.reverse }),
-            outputs: outputs.iter().enumerate().map(writer).collect(),
-            declared_inputs: signature.inputs.len(),
-            simd_level,
+        let mut readers = tensors.chain(signature.positions.then_some(Reader::Positions)).fuse();
+        let mut inputs = std::array::from_fn(|_| readers.next());
+        inputs[HEAD] = mask(to_head).map(Reader::Tensor);
+        inputs[TAIL] = signature
+            .reads_ahead
+            .map(|_| Reader::TailFlags { mask: mask(to_tail), reverse: call.reverse });
+        Self { inputs, outputs: outputs.iter().enumerate().map(writer).collect(), simd_level }
+    }
+
+    /// Lists the memory that a window takes in the dense inputs. The window may lie beyond the tensors.
+    pub fn list_addresses(&self, window: &Window, addresses: &mut Vec<Range<usize>>) {
+        for reader in self.inputs[..HEAD].iter().flatten() {
+            let Reader::Tensor(Shifted { source, .. }) = reader else { continue };
+            let Some((origin, size)) = source.dense_memory() else { continue };
+            addresses.extend(window.pieces().map(|(flat, piece)| {
+                let start = origin.wrapping_add(flat.wrapping_mul(size));
+                start..start.wrapping_add(piece.len() * size)
+            }));
         }
     }
 }
@@ -83,26 +94,25 @@ pub(super) enum Reader<'a, V> {
 }
 
 impl<V: Accumulator> Reader<'_, V> {
-    pub fn borrow(&self, flat: usize, count: usize) -> Option<&[V]> {
-        match self {
-            Self::Tensor(Shifted { source, shift }) => {
-                let start = flat.checked_add_signed(*shift)?;
-                (start + count <= source.elements).then(|| source.borrow(start, count))?
-            }
-            _ => None,
-        }
+    /// The window where it lies, if it needs no copy.
+    pub fn grid(&self, window: &Window) -> Option<Grid<'_, V>> {
+        let Self::Tensor(Shifted { source, shift }) = self else { return None };
+        let first = window.first.checked_add_signed(*shift).filter(|_| window.is_whole())?;
+        source.grid(first, window.size(), window.pitch)
     }
 
-    /// The address of a dense tensor, and the size of its elements.
-    pub fn dense_memory(&self) -> Option<(usize, usize)> {
-        match self {
-            Self::Tensor(tensor) => tensor.source.dense_memory(),
-            _ => None,
-        }
+    /// Whether every element of the window is known to be zero.
+    pub fn is_zero_in(&self, window: &Window) -> bool {
+        matches!(self, Self::TailFlags { mask: None, .. }) && !window.ends_lane
     }
 
-    /// Reads part of one step, or whole steps, from `flat` on, which is in `lane`.
-    pub fn read(&self, lanes: &Lanes, lane: usize, flat: usize, to: &mut [V]) {
+    /// Copies the window's runs, one after another.
+    pub fn read_window(&self, lanes: &Lanes, window: &Window, to: &mut [V]) {
+        window.pieces().for_each(|(flat, piece)| self.read(lanes, flat, &mut to[piece]));
+    }
+
+    /// Reads part of one step, or whole steps, from `flat` on.
+    fn read(&self, lanes: &Lanes, flat: usize, to: &mut [V]) {
         match self {
             Self::Tensor(tensor) => tensor.read(flat, to),
             Self::Positions => write_positions(lanes, flat / lanes.inner % lanes.row_len, to),
@@ -111,7 +121,7 @@ impl<V: Accumulator> Reader<'_, V> {
                     Some(mask) => mask.read(flat, to),
                     None => to.fill(V::of_i64(0)),
                 }
-                let into_lane = flat / lanes.inner - lanes.start(lane);
+                let into_lane = (flat / lanes.inner % lanes.row_len - lanes.first) % lanes.len;
                 let end = if *reverse { 0 } else { lanes.len - 1 };
                 let to_end = (end + lanes.len - into_lane) % lanes.len;
                 for step in to.chunks_mut(lanes.inner).skip(to_end).step_by(lanes.len) {

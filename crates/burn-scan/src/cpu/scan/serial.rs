@@ -1,254 +1,154 @@
-//! Scans as a plain loop does, where that gives the tree's result and is faster: integers, in their
-//! own type, and rows of floats that are too short to transpose.
+//! Scans with a plain loop in the tensor's own type, where that gives the tree's result. Integers wrap,
+//! so for them every order does.
+
+use std::marker::PhantomData;
 
 use burn_core::tensor::DType;
 use fearless_simd::Level;
 
-use super::direct::{DirectOperands, DirectTile};
-use super::geometry::Geometry;
-use super::matrix::BLOCK;
-use super::registers::STEPS;
-use crate::algebra::tree::FAN_OUT;
-use crate::algebra::{Element, Fields, MAX_INPUTS, Operator, Signature, WithOperator, fields};
+use crate::algebra::{Element, MAX_INPUTS, Operator, Signature, WithOperator, fields};
 use crate::call::ScanCall;
 use crate::call::layout::{DimOrder, Lanes};
 use crate::cpu::number::Arithmetic;
-use crate::cpu::output::Output;
-use crate::cpu::parallel::{for_each_range, threads_for};
+use crate::cpu::output::{Output, Start};
+use crate::cpu::parallel::for_each_range;
 use crate::cpu::{View, scratch, vectorized, with_type};
 
-/// So many lanes hide the latency of a multiplication.
-const SIDE_BY_SIDE: usize = 4;
-/// The fewest adjacent columns that are scanned in a vector.
-const FEWEST: usize = 8;
-/// Steps are taken until they fill this much of the nearest cache, and then the next columns.
-pub(super) const BAND_BYTES: usize = 8 << 10;
-/// One thread's serial scan is about as fast as this many threads that share a lane.
-const WORTH_THREADS: usize = 3;
+/// A new output is copied from the input and then scanned in place, this many bytes at a time.
+const PIECE_BYTES: usize = 8 << 10;
 
-/// Scans the lanes and returns true, unless they are better scanned in tiles.
-pub(super) fn try_scan(
-    call: &ScanCall,
-    inputs: &[View],
-    output: &Output,
-    order: &DimOrder,
-    lanes: &Lanes,
-    simd_level: Level,
-) -> bool {
-    // Within a leaf, the tree is a loop. Vectors transpose 4 steps of 4 bytes.
-    let suits = match call.dtype {
-        DType::F32 => lanes.inner == 1 && lanes.len < STEPS,
-        DType::F64 => lanes.inner == 1 && lanes.len <= FAN_OUT,
-        dtype => !dtype.is_float(),
-    };
-    if !suits || inputs.len() > 1 || !has_loop(call.operator.signature()) {
-        return false;
-    }
-    let threads = threads_for(lanes.elements());
-    let geometry = &Geometry::of_whole_lanes(*lanes, call.reverse, SIDE_BY_SIDE, threads);
-    if geometry.strips() * WORTH_THREADS < threads {
-        return false;
-    }
-    with_type!(
-        call.dtype,
-        |T| DirectOperands::<T>::new(call, inputs, output, order)
-            .map(|operands| scan(call, &operands, geometry, simd_level))
-            .is_some(),
-        DType::F32 => f32, DType::F64 => f64,
-        DType::I8 => i8, DType::I16 => i16, DType::I32 => i32, DType::I64 => i64,
-        DType::U8 => u8, DType::U16 => u16, DType::U32 => u32, DType::U64 => u64
-    )
+pub(super) struct SerialScan<'a> {
+    pub call: &'a ScanCall,
+    pub input: &'a View<'a>,
+    pub output: &'a Output<'a>,
+    pub order: &'a DimOrder,
+    pub lanes: Lanes,
+    /// The most columns that one thread scans together.
+    pub width: usize,
+    pub simd_level: Level,
 }
 
-/// Sums, extremes and the products of integers, which have one input and one output.
-const fn has_loop(signature: &Signature) -> bool {
-    signature.integers && !signature.positions
-}
+impl SerialScan<'_> {
+    pub fn run(&self) {
+        with_type!(
+            self.call.dtype,
+            |T| self.run_as::<T>(),
+            DType::F32 => f32, DType::F64 => f64,
+            DType::I8 => i8, DType::I16 => i16, DType::I32 => i32, DType::I64 => i64,
+            DType::U8 => u8, DType::U16 => u16, DType::U32 => u32, DType::U64 => u64
+        );
+    }
 
-fn scan<T: Arithmetic>(
-    call: &ScanCall,
-    operands: &DirectOperands<T>,
-    geometry: &Geometry,
-    simd_level: Level,
-) {
-    let options = Options { exclusive: call.exclusive, simd_level, range: T::range(T::DTYPE) };
-    let scan_tile = call.operator.with(options);
-    let states = || scratch::zeroed(geometry.width);
-    for_each_range(geometry.strips(), geometry.strip_size(), states, |states, strips| {
-        for window in strips.map(|strip| geometry.window(strip, 0)) {
-            for tile in operands.tiles(geometry, &window, 1) {
-                // SAFETY: strips do not overlap, and each is in one range.
-                unsafe { scan_tile(&options, &tile, states) }
+    fn run_as<T: Arithmetic>(&self) {
+        let Self { call, output, lanes, width, simd_level, .. } = *self;
+        let (Lanes { count, len, inner, .. }, across) = (lanes, lanes.inner.div_ceil(width));
+        let source = self.input.bits::<T>(self.order, simd_level);
+        // An output that begins with values is the input itself.
+        let start = if output.is_initialised() { Start::Ready } else { Start::Copy(&source) };
+        let scan_piece = call.operator.with(LoopOf::<T>(PhantomData));
+        // A piece is one run of memory: several whole lanes, some whole steps, or a part of one step.
+        let fitting = if across > 1 { 1 } else { (PIECE_BYTES / size_of::<T>() / inner).max(1) };
+        let lanes_in_piece = if lanes.abut() { (fitting / len).max(1) } else { 1 };
+        let states = || scratch::zeroed::<T>(width + 1);
+        for_each_range(count * across, len * width, states, |states, strips| {
+            for strip in strips.clone().step_by(lanes_in_piece) {
+                let (lane, column) = (strip / across, strip % across * width);
+                let columns = width.min(inner - column);
+                for done in (0..len).step_by(fitting) {
+                    let steps = fitting.min(len - done);
+                    let step =
+                        lanes.start(lane) + if call.reverse { len - done - steps } else { done };
+                    let (flat, lane_len) = (step * inner + column, steps * columns);
+                    let elements = lanes_in_piece.min(strips.end - strip) * lane_len;
+                    // SAFETY: the piece lies within the strips of this range, which overlap no others.
+                    let piece = unsafe { output.started(flat, elements, &start) };
+                    scan_piece(
+                        call,
+                        piece,
+                        lane_len,
+                        &mut states[..=columns],
+                        done == 0,
+                        simd_level,
+                    );
+                }
             }
-        }
-    });
+        });
+    }
 }
 
-#[derive(Clone, Copy)]
-struct Options<T> {
-    exclusive: bool,
-    simd_level: Level,
-    range: [T; 2],
+/// Sums, products, maxima and minima, which have one input and one output.
+pub(super) const fn has_loop(signature: &Signature) -> bool {
+    (signature.integers || signature.may_loop) && signature.element_inputs() == 1
 }
 
-impl<T: Arithmetic> WithOperator for Options<T> {
-    type Output = unsafe fn(&Self, &DirectTile<T>, &mut [T]);
+struct LoopOf<T>(PhantomData<T>);
+
+impl<T: Arithmetic> WithOperator for LoopOf<T> {
+    type Output = fn(&ScanCall, &mut [T], usize, &mut [T], bool, Level);
 
     fn run<O: Operator>(self) -> Self::Output {
         // A constant condition, so that no loop is compiled for the other operators.
         if const { has_loop(&O::SIGNATURE) && O::SIGNATURE.takes(T::FLOAT) } {
-            Self::scan_tile::<O>
+            scan_piece::<O, T>
         } else {
-            unreachable!("this operator has no serial scan")
+            unreachable!("the planner takes another path for this operator")
         }
     }
 }
 
-impl<T: Arithmetic> Options<T> {
-    /// `states` is scratch for each column.
-    ///
-    /// # Safety
-    ///
-    /// No other thread may be using the tile's elements.
-    unsafe fn scan_tile<O: Operator>(&self, tile: &DirectTile<T>, states: &mut [T]) {
-        let Self { exclusive, range: [lowest, highest], .. } = *self;
-        let identity = O::identity(lowest, highest);
-        let (input, output, steps) = (tile.inputs[0], tile.output, tile.steps);
-        let band = |[lane, first, column]: [usize; 3], steps: usize| Band {
-            from: input.at(lane, first, column),
-            to: output.at(lane, first, column),
-            step: [input.step, output.step],
-            lane: [input.lane, output.lane],
-            steps,
-            exclusive,
-        };
-        if T::FLOAT || tile.columns == 1 || tile.columns < FEWEST && tile.lanes >= SIDE_BY_SIDE {
-            for column in 0..tile.columns {
-                // SAFETY: this is a column of the caller's tile.
-                unsafe { band([0, 0, column], steps).scan_lanes::<O>(tile.lanes, identity) }
+/// Scans `lane_len` elements of each lane of a piece. Unless the piece `begins` its lanes, `states` has the
+/// running state of each column, and then the second field that a product of floats needs.
+fn scan_piece<O: Operator, T: Arithmetic>(
+    call: &ScanCall,
+    piece: &mut [T],
+    lane_len: usize,
+    states: &mut [T],
+    begins: bool,
+    simd_level: Level,
+) {
+    let ([lowest, highest], ScanCall { reverse, exclusive, .. }) = (T::range(T::DTYPE), *call);
+    let identity = O::identity(lowest, highest);
+    // A state is a pair and not an array, which the compiler would pack into one register at a loss.
+    let advance = move |(first, second): &mut (T, T), value: &mut T| {
+        let element = Element { inputs: [*value; MAX_INPUTS], head: false, tail: false, exclusive };
+        let before = fields([*first, *second]);
+        let after = O::step(before, &element);
+        (*first, *second) = (after[0], after[1]);
+        *value =
+            if exclusive { O::finish(before, &element)[0] } else { O::finish(after, &element)[0] };
+    };
+    let (states, second) = states.split_at_mut(states.len() - 1);
+    let columns = states.len();
+    if let [first] = states {
+        for lane in piece.chunks_exact_mut(lane_len) {
+            let mut state = if begins { (identity[0], identity[1]) } else { (*first, second[0]) };
+            match reverse {
+                true => lane.iter_mut().rev().for_each(|value| advance(&mut state, value)),
+                false => lane.iter_mut().for_each(|value| advance(&mut state, value)),
             }
-            return;
+            (*first, second[0]) = state;
         }
-        let states = &mut states[..tile.columns];
-        let depth = (BAND_BYTES / size_of_val(states)).max(4);
+    } else if const { T::FLOAT } {
+        unreachable!("floats take this path only in rows")
+    } else {
         vectorized(
-            self.simd_level,
+            simd_level,
             #[inline(always)]
             || {
-                for lane in 0..tile.lanes {
-                    for first in (0..steps).step_by(depth) {
-                        let band = band([lane, first, 0], depth.min(steps - first));
-                        let start = (first == 0).then_some(identity[0]);
-                        // SAFETY: these are steps of the caller's tile, with a state for each column.
-                        unsafe {
-                            let done = band.scan_columns::<O, BLOCK>(start, states, 0);
-                            let done = band.scan_columns::<O, FEWEST>(start, states, done);
-                            band.scan_columns::<O, 1>(start, states, done);
+                for lane in piece.chunks_exact_mut(lane_len) {
+                    if begins {
+                        states.fill(identity[0]);
+                    }
+                    let mut steps = lane.chunks_exact_mut(columns);
+                    while let Some(step) = if reverse { steps.next_back() } else { steps.next() } {
+                        for (kept, value) in states.iter_mut().zip(step) {
+                            let mut state = (*kept, *kept);
+                            advance(&mut state, value);
+                            *kept = state.0;
                         }
                     }
                 }
             },
         );
-    }
-}
-
-/// Some steps of a tile. Each pair has the input's stride and the output's.
-struct Band<T> {
-    from: *const T,
-    to: *mut T,
-    step: [isize; 2],
-    lane: [isize; 2],
-    steps: usize,
-    exclusive: bool,
-}
-
-impl<T: Arithmetic> Band<T> {
-    /// # Safety
-    ///
-    /// The band must have so many lanes, which no other thread is using.
-    #[inline(always)]
-    unsafe fn scan_lanes<O: Operator>(&self, lanes: usize, identity: Fields<T>) {
-        let together = lanes - lanes % SIDE_BY_SIDE;
-        // SAFETY: passed on from the caller.
-        unsafe {
-            for first in (0..together).step_by(SIDE_BY_SIDE) {
-                // The compiler would pack narrower states into one register, at a loss.
-                if const { size_of::<T>() < 4 } {
-                    self.scan_side_by_side::<O, i32, SIDE_BY_SIDE>(first, identity.map(T::cast));
-                } else {
-                    self.scan_side_by_side::<O, T, SIDE_BY_SIDE>(first, identity);
-                }
-            }
-            for first in together..lanes {
-                self.scan_side_by_side::<O, T, 1>(first, identity);
-            }
-        }
-    }
-
-    /// Computes in `V`, which holds every `T`.
-    ///
-    /// # Safety
-    ///
-    /// As for [`Self::scan_lanes`], of `N` lanes from the `first` on.
-    #[inline(always)]
-    unsafe fn scan_side_by_side<O: Operator, V: Arithmetic, const N: usize>(
-        &self,
-        first: usize,
-        identity: Fields<V>,
-    ) {
-        let mut states = [identity; N];
-        for step in 0..self.steps as isize {
-            for (lane, state) in (first as isize..).zip(&mut states) {
-                let offset = |side: usize| step * self.step[side] + lane * self.lane[side];
-                // SAFETY: the caller vouches for this element.
-                unsafe {
-                    let output = self.advance::<O, V>(state, (*self.from.offset(offset(0))).cast());
-                    self.to.offset(offset(1)).write(output.cast());
-                }
-            }
-        }
-    }
-
-    /// Scans the whole blocks of `N` columns after those that are `done`, and returns where they end.
-    /// Each column begins from `start`, or without one from its state.
-    ///
-    /// # Safety
-    ///
-    /// The band must have an adjacent column for each state, which no other thread is using.
-    #[inline(always)]
-    unsafe fn scan_columns<O: Operator, const N: usize>(
-        &self,
-        start: Option<T>,
-        states: &mut [T],
-        mut done: usize,
-    ) -> usize {
-        for block in states[done..].as_chunks_mut::<N>().0 {
-            let mut states = start.map_or(*block, |start| [start; N]);
-            for step in 0..self.steps as isize {
-                // SAFETY: the caller vouches for these elements.
-                unsafe {
-                    let values = self.from.offset(step * self.step[0]).add(done).cast::<[T; N]>();
-                    let mut results = values.read();
-                    for (result, state) in results.iter_mut().zip(&mut states) {
-                        // An integer has no use for a second field.
-                        let mut fields = fields([*state]);
-                        *result = self.advance::<O, T>(&mut fields, *result);
-                        *state = fields[0];
-                    }
-                    self.to.offset(step * self.step[1]).add(done).cast::<[T; N]>().write(results);
-                }
-            }
-            (*block, done) = (states, done + N);
-        }
-        done
-    }
-
-    /// Combines an element into `state`, and gives its output.
-    #[inline(always)]
-    fn advance<O: Operator, V: Arithmetic>(&self, state: &mut Fields<V>, value: V) -> V {
-        let (before, exclusive) = (*state, self.exclusive);
-        let element = Element { inputs: [value; MAX_INPUTS], head: false, tail: false, exclusive };
-        *state = O::combine(before, O::lift(&element));
-        O::finish(if exclusive { before } else { *state }, &element)[0]
     }
 }

@@ -1,201 +1,213 @@
-//! Turns leaves that follow one another in memory into the slots of a matrix, and back.
+//! Transposes in registers, between runs of memory and vectors that have a slot for each run.
 
-use fearless_simd::Level;
+use fearless_simd::{ExtractToken, Level, Simd, SimdBase, SimdCombine, SimdSplit, f32x4};
 
-use super::geometry::Geometry;
-use super::matrix::Matrix;
-use super::squares::square_of_4;
-#[cfg(target_arch = "x86_64")]
-use super::squares::square_of_8;
-use crate::algebra::tree::FAN_OUT;
-use crate::cpu::inlined;
-use crate::cpu::number::Accumulator;
+use crate::cpu::grid::{Grid, OutputGrid};
+use crate::cpu::number::Number;
 use crate::cpu::prefetch::Prefetch;
-use crate::cpu::vector::with_vectors;
+use crate::cpu::vector::{F32x8, F64x4, Floats, Vector, four, with_vectors};
 
-pub(super) struct Transposer {
-    /// For each element of a leaf, its place in the matrix if the leaf is the tile's first.
-    places: Vec<u32>,
-    furthest: usize,
-    reverse: bool,
-    simd_level: Level,
+/// A vector that is made of one or two *quads* of four elements.
+pub(super) trait Quads: Vector {
+    /// Reads a quad from `row`, and the second one from four rows further on.
+    fn read_quads(self, runs: &Grid<Self::Element>, row: usize, column: usize) -> Self;
+    /// Writes one quad, if the vector has it.
+    fn write_quad(self, quad: usize, runs: &OutputGrid<Self::Element>, row: usize, column: usize);
+    /// Interleaves each quad with the other vector's.
+    fn zip_quads(self, other: Self) -> (Self, Self);
 }
 
-impl Transposer {
-    pub fn new(geometry: &Geometry, simd_level: Level) -> Self {
-        let Geometry { rows, width, reverse, .. } = *geometry;
-        let (pitch, per_column) = (geometry.pitch(), geometry.group * geometry.leaves);
-        let row_of = |step: usize| if reverse { rows - 1 - step } else { step };
-        let mut places = Vec::with_capacity(rows * width);
-        for step in 0..rows {
-            places.extend(
-                (0..width).map(|column| (row_of(step) * pitch + column * per_column) as u32),
-            );
-        }
-        let furthest = (rows - 1) * pitch + (width - 1) * per_column;
-        Self { places, furthest, reverse, simd_level }
-    }
-
-    pub fn leaf_len(&self) -> usize {
-        self.places.len()
-    }
-
-    pub fn load<V: Accumulator>(
-        &self,
-        from: &[V],
-        matrix: &mut Matrix<V>,
-        prefetch: &mut Prefetch,
-    ) {
-        let leaves = from.len() / self.leaf_len();
-        let matrix = matrix.row_mut(0)[..self.furthest + leaves].as_mut_ptr();
-        // SAFETY: both sides were just sized, and `from` is only read.
-        unsafe { self.run::<V, true>(from.as_ptr().cast_mut(), matrix, leaves, prefetch) }
-    }
-
-    /// # Safety
-    ///
-    /// `to` must be valid for writing `leaves` leaves.
-    pub unsafe fn store<V: Accumulator>(
-        &self,
-        matrix: &Matrix<V>,
-        to: *mut V,
-        leaves: usize,
-        prefetch: &mut Prefetch,
-    ) {
-        let matrix = matrix.row(0)[..self.furthest + leaves].as_ptr();
-        // SAFETY: the matrix was just sized and is only read, and the caller vouches for `to`.
-        unsafe { self.run::<V, false>(to, matrix.cast_mut(), leaves, prefetch) }
-    }
-
-    /// # Safety
-    ///
-    /// `linear` must hold `leaves` leaves, and `matrix` must reach `furthest + leaves`.
-    unsafe fn run<V: Accumulator, const LOAD: bool>(
-        &self,
-        linear: *mut V,
-        matrix: *mut V,
-        leaves: usize,
-        prefetch: &mut Prefetch,
-    ) {
-        let (len, last) = (self.leaf_len() as isize, leaves as isize - 1);
-        let endpoints = Endpoints {
-            first_leaf: if self.reverse { linear.wrapping_offset(last * len) } else { linear },
-            leaf_stride: if self.reverse { -len } else { len },
-            matrix,
-            places: &self.places,
-            leaves,
-        };
-        // SAFETY: each of these touches only elements of the leaves, and their places in the matrix.
-        unsafe {
-            #[cfg(target_arch = "x86_64")]
-            if let Some(avx2) = self.simd_level.as_avx2()
-                && size_of::<V>() == 4
-                && endpoints.holds(8)
-            {
-                return fearless_simd::Simd::vectorize(
-                    avx2,
-                    #[inline(always)]
-                    || {
-                        endpoints.by_squares::<8, LOAD>(
-                            prefetch,
-                            #[inline(always)]
-                            |from, to| square_of_8(from, to),
-                        )
-                    },
-                );
-            }
-            if endpoints.holds(4) {
-                with_vectors!(self.simd_level, |simd| {
-                    endpoints.by_squares::<4, LOAD>(
-                        prefetch,
-                        #[inline(always)]
-                        |from, to| square_of_4(simd, from, to),
-                    )
-                })
-            } else {
-                endpoints.by_squares::<1, LOAD>(prefetch, |[from], [to]| to.write(*from));
-            }
-        }
-    }
+/// The row of a slot. The slots that are beyond the last row repeat it.
+#[inline(always)]
+fn row_of<T: Number, const WRITES: bool>(runs: &Grid<T, WRITES>, slot: usize) -> usize {
+    slot.min(runs.size()[0] - 1)
 }
 
-struct Endpoints<'a, V> {
-    first_leaf: *mut V,
-    leaf_stride: isize,
-    matrix: *mut V,
-    places: &'a [u32],
-    leaves: usize,
-}
-
-impl<V> Endpoints<'_, V> {
-    fn holds(&self, side: usize) -> bool {
-        self.leaves.min(self.places.len()) >= side
-    }
-
-    /// Gives `square` the rows of `N` leaves by `N` elements on each side. The last square along
-    /// each edge overlaps its neighbour, which does no harm to a copy.
+impl<S: Simd> Quads for F32x8<S> {
     #[inline(always)]
-    fn by_squares<const N: usize, const LOAD: bool>(
-        &self,
-        prefetch: &mut Prefetch,
-        square: impl Fn([*mut V; N], [*mut V; N]),
-    ) {
-        // Constant strides, for the commonest layout, free the registers that the rows need.
-        const LEAF: isize = FAN_OUT as isize;
-        match self.leaf_stride {
-            LEAF if N == 8 => self.by_strides::<N, LOAD>(LEAF, prefetch, square),
-            stride if N == 8 && stride == -LEAF => {
-                self.by_strides::<N, LOAD>(-LEAF, prefetch, square)
-            }
-            stride => self.by_strides::<N, LOAD>(stride, prefetch, square),
+    fn read_quads(self, runs: &Grid<f32>, row: usize, column: usize) -> Self {
+        let low = f32x4::load_array(self.0.token(), runs.read(row_of(runs, row), column));
+        let high = f32x4::load_array(self.0.token(), runs.read(row_of(runs, row + 4), column));
+        Floats(low.combine(high))
+    }
+
+    #[inline(always)]
+    fn write_quad(self, quad: usize, runs: &OutputGrid<f32>, row: usize, column: usize) {
+        let (low, high) = self.0.split();
+        runs.write(row_of(runs, row), column, if quad == 0 { low } else { high }.to_array());
+    }
+
+    #[inline(always)]
+    fn zip_quads(self, other: Self) -> (Self, Self) {
+        // fearless_simd only interleaves across the whole vector, which takes twice the instructions.
+        #[cfg(target_arch = "x86_64")]
+        if let Some(avx2) = self.0.token().level().as_avx2() {
+            let [low, high] = unpack(avx2, self.into_array(), other.into_array());
+            return (self.with_array(low), self.with_array(high));
+        }
+        let ((low, high), (other_low, other_high)) = (self.0.split(), other.0.split());
+        let (low, high) = (low.interleave(other_low), high.interleave(other_high));
+        (Floats(low.0.combine(high.0)), Floats(low.1.combine(high.1)))
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+fearless_simd::kernel!(
+    #[inline(always)]
+    fn unpack(avx2: Avx2, left: [f32; 8], right: [f32; 8]) -> [[f32; 8]; 2] {
+        use std::arch::x86_64::{_mm256_unpackhi_ps, _mm256_unpacklo_ps};
+
+        use fearless_simd::{SimdFrom, f32x8};
+
+        let left = f32x8::load_array(avx2, left).into();
+        let right = f32x8::load_array(avx2, right).into();
+        [
+            f32x8::simd_from(avx2, _mm256_unpacklo_ps(left, right)).to_array(),
+            f32x8::simd_from(avx2, _mm256_unpackhi_ps(left, right)).to_array(),
+        ]
+    }
+);
+
+impl<S: Simd> Quads for F64x4<S> {
+    #[inline(always)]
+    fn read_quads(self, runs: &Grid<f64>, row: usize, column: usize) -> Self {
+        runs.load(self, row_of(runs, row), column)
+    }
+
+    #[inline(always)]
+    fn write_quad(self, quad: usize, runs: &OutputGrid<f64>, row: usize, column: usize) {
+        if quad == 0 {
+            runs.write(row_of(runs, row), column, self.into_array());
         }
     }
 
     #[inline(always)]
-    fn by_strides<const N: usize, const LOAD: bool>(
-        &self,
-        leaf_stride: isize,
-        prefetch: &mut Prefetch,
-        square: impl Fn([*mut V; N], [*mut V; N]),
-    ) {
-        let Self { first_leaf, matrix, places, leaves, .. } = *self;
-        let starts = |len: usize| (0..len.div_ceil(N)).map(move |square| (square * N).min(len - N));
-        let mut ahead = *prefetch;
-        let rows_at = |element: usize| {
-            let mut rows = [matrix; N];
-            for (row, &place) in rows.iter_mut().zip(&places[element..element + N]) {
-                *row = matrix.wrapping_add(place as usize);
-            }
-            rows
+    fn zip_quads(self, other: Self) -> (Self, Self) {
+        let (low, high) = self.0.interleave(other.0);
+        (Floats(low), Floats(high))
+    }
+}
+
+/// Transposes each square of four quads.
+#[inline(always)]
+fn transpose<V: Quads>([first, second, third, fourth]: [V; 4]) -> [V; 4] {
+    let (even, odd) = (first.zip_quads(third), second.zip_quads(fourth));
+    let (front, back) = (even.0.zip_quads(odd.0), even.1.zip_quads(odd.1));
+    [front.0, front.1, back.0, back.1]
+}
+
+/// A vector for each of four columns, with a slot for each of the first runs.
+#[inline(always)]
+pub(super) fn load<V: Quads>(like: V, runs: &Grid<V::Element>, column: usize) -> [V; 4] {
+    transpose(four!(|row| like.read_quads(runs, row, column)))
+}
+
+/// The inverse of [`load`].
+#[inline(always)]
+pub(super) fn store<V: Quads>(vectors: [V; 4], runs: &OutputGrid<V::Element>, column: usize) {
+    let rows = transpose(vectors);
+    // From the last slot to the first, so that the last row keeps its own slot and not a later one.
+    four!(|row| rows[3 - row].write_quad(1, runs, 7 - row, column));
+    four!(|row| rows[3 - row].write_quad(0, runs, 3 - row, column));
+}
+
+/// A copy between runs of memory and a tile that has a column for each run. The tile's columns must
+/// fill whole vectors.
+pub(super) enum Transposition<'a, T> {
+    IntoTile(Grid<'a, T>, OutputGrid<'a, T>),
+    OutOfTile(Grid<'a, T>, OutputGrid<'a, T>),
+}
+
+impl<'a, T: Number> Transposition<'a, T> {
+    pub fn run(self, simd_level: Level, prefetch: &mut Prefetch) {
+        with_vectors!(simd_level, |simd| match size_of::<T>() {
+            4 => self.cast().in_vectors(F32x8::zeros(simd), prefetch),
+            _ => self.cast().in_vectors(F64x4::zeros(simd), prefetch),
+        });
+    }
+
+    fn cast<U: Number>(self) -> Transposition<'a, U> {
+        match self {
+            Self::IntoTile(runs, tile) => Transposition::IntoTile(runs.cast(), tile.cast()),
+            Self::OutOfTile(tile, runs) => Transposition::OutOfTile(tile.cast(), runs.cast()),
+        }
+    }
+
+    fn in_vectors<V: Quads<Element = T>>(self, like: V, prefetch: &mut Prefetch) {
+        let [count, len] = match self {
+            Self::IntoTile(runs, _) => runs.size(),
+            Self::OutOfTile(_, runs) => runs.size(),
         };
-        let mut visit = inlined(
+        match len {
+            ..4 => self.by_element([count, len]),
+            4..32 => self.by_quads::<V, 1>(like, [count, len], prefetch),
+            _ => self.by_quads::<V, 4>(like, [count, len], prefetch),
+        }
+    }
+
+    /// Takes `QUADS` quads of each run at a time. The last ones may overlap those before them, which does
+    /// no harm to a copy.
+    fn by_quads<V: Quads<Element = T>, const QUADS: usize>(
+        self,
+        like: V,
+        [count, len]: [usize; 2],
+        prefetch: &mut Prefetch,
+    ) {
+        let (width, lines) = (4 * QUADS, QUADS.div_ceil(2));
+        let starts = (0..len.div_ceil(width)).map(|part| (part * width).min(len - width));
+        like.vectorize(
             #[inline(always)]
-            |leaf: usize, element: usize, rows: [*mut V; N]| {
-                ahead.lines(1);
-                let linear =
-                    first_leaf.wrapping_offset(leaf as isize * leaf_stride).wrapping_add(element);
-                let (mut in_leaves, mut in_matrix) = (rows, rows);
-                for row in 0..N {
-                    in_leaves[row] = linear.wrapping_offset(row as isize * leaf_stride);
-                    in_matrix[row] = rows[row].wrapping_add(leaf);
+            || {
+                let mut ahead = *prefetch;
+                for first in (0..count).step_by(V::LEN) {
+                    let (rows, slots) = (first..count, first..first + V::LEN);
+                    match self {
+                        Self::IntoTile(runs, tile) => {
+                            for start in starts.clone() {
+                                ahead.lines(lines);
+                                let runs = runs.part(rows.clone(), start..start + width);
+                                let tile = tile.part(start..start + width, slots.clone());
+                                four!(|quad| if quad < QUADS {
+                                    let steps = load(like, &runs, 4 * quad);
+                                    four!(|step| tile.write(
+                                        4 * quad + step,
+                                        0,
+                                        steps[step].into_array()
+                                    ));
+                                });
+                            }
+                        }
+                        Self::OutOfTile(tile, runs) => {
+                            for start in starts.clone() {
+                                ahead.lines(lines);
+                                let runs = runs.part(rows.clone(), start..start + width);
+                                let tile = tile.part(start..start + width, slots.clone());
+                                four!(|quad| if quad < QUADS {
+                                    store(
+                                        four!(|step| tile.load(like, 4 * quad + step, 0)),
+                                        &runs,
+                                        4 * quad,
+                                    );
+                                });
+                            }
+                        }
+                    }
                 }
-                if LOAD { square(in_leaves, in_matrix) } else { square(in_matrix, in_leaves) }
+                *prefetch = ahead;
             },
         );
-        if leaf_stride.unsigned_abs() == FAN_OUT {
-            for element in starts(FAN_OUT) {
-                let rows = rows_at(element);
-                for leaf in starts(leaves) {
-                    visit(leaf, element, rows);
+    }
+
+    fn by_element(self, [count, len]: [usize; 2]) {
+        for column in 0..len {
+            match self {
+                Self::IntoTile(runs, tile) => {
+                    (0..count).for_each(|run| tile.write(column, run, runs.read::<T>(run, column)));
                 }
-            }
-        } else {
-            for leaf in starts(leaves) {
-                for element in starts(places.len()) {
-                    visit(leaf, element, rows_at(element));
+                Self::OutOfTile(tile, runs) => {
+                    (0..count).for_each(|run| runs.write(run, column, tile.read::<T>(column, run)));
                 }
             }
         }
-        *prefetch = ahead;
     }
 }

@@ -4,15 +4,13 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use bytemuck::Zeroable;
-
 use super::block::Block;
 use super::forward::scan_tile;
 use super::operands::{Operands, TILE, Task, Tile, Walk};
 use crate::cpu::number::Accumulator;
 use crate::cpu::parallel::{for_each_task, threads_for};
+use crate::cpu::scratch;
 use crate::cpu::writer::Writer;
-use crate::cpu::{scratch, vectorized};
 
 /// What one task adds to the gradients that tasks share.
 struct PartialSums<V> {
@@ -24,35 +22,40 @@ struct PartialSums<V> {
 }
 
 /// A thread's blocks, one for each state unless it says otherwise.
-struct Scratch<V> {
-    a: Vec<Block<V>>,
-    h: Vec<Block<V>>,
+struct Scratch<B> {
+    a: Vec<B>,
+    h: Vec<B>,
     /// The gradient of the states.
-    g: Vec<Block<V>>,
-    of_a: Vec<Block<V>>,
-    of_a_in_tile: Vec<Block<V>>,
+    g: Vec<B>,
+    grad_a: Vec<B>,
+    grad_a_in_tile: Vec<B>,
     /// For each step of a tile too: the gate, and the state before the step times that gate.
-    gates: Vec<Block<V>>,
-    decayed: Vec<Block<V>>,
+    gates: Vec<B>,
+    decayed: Vec<B>,
 }
 
-pub(super) fn run<V: Accumulator>(operands: &Operands<V>, outputs: &[Writer<V>]) {
+pub(super) fn run<V: Accumulator, B: Block<Element = V>>(
+    zero: B,
+    operands: &Operands<V>,
+    outputs: &[Writer<V>],
+) {
     let sums = Vec::from_iter((0..operands.tasks()).map(|_| OnceLock::new()));
     let scratch = || {
-        let [a, h, g, of_a, of_a_in_tile] = [(); 5].map(|()| operands.zeros(1));
-        let [gates, decayed] = [(); 2].map(|()| operands.zeros(TILE));
-        Scratch { a, h, g, of_a, of_a_in_tile, gates, decayed }
+        let [a, h, g, grad_a, grad_a_in_tile] = [(); 5].map(|()| operands.zeros(zero, 1));
+        let [gates, decayed] = [(); 2].map(|()| operands.zeros(zero, TILE));
+        Scratch { a, h, g, grad_a, grad_a_in_tile, gates, decayed }
     };
     operands.for_each_task(scratch, |scratch, task| {
-        sums[task].get_or_init(|| scratch.run_task(operands, &operands.task(task), outputs));
+        sums[task].get_or_init(|| scratch.run_task(zero, operands, &operands.task(task), outputs));
     });
     let sums = Vec::from_iter(sums.into_iter().filter_map(OnceLock::into_inner));
     add_up(operands, &sums, outputs);
 }
 
-impl<V: Accumulator> Scratch<V> {
+impl<V: Accumulator, B: Block<Element = V>> Scratch<B> {
     fn run_task(
         &mut self,
+        zero: B,
         operands: &Operands<V>,
         task: &Task,
         outputs: &[Writer<V>],
@@ -61,8 +64,8 @@ impl<V: Accumulator> Scratch<V> {
         let [b, c] = [(); 2].map(|()| scratch::zeroed(steps.len() * states));
         let mut sums =
             PartialSums { a: scratch::with_capacity(task.channels.len() * states), b, c };
-        let mut checkpoints = operands.zeros(steps.len().div_ceil(TILE));
-        for walk in task.blocks(operands) {
+        let mut checkpoints = operands.zeros(zero, steps.len().div_ceil(TILE));
+        for walk in task.blocks(zero, operands) {
             walk.load_states(Some((&operands.a, 0)), &mut self.a);
             walk.load_initial(&mut self.h);
             for (places, checkpoint) in walk.tiles().zip(checkpoints.chunks_mut(states)) {
@@ -73,19 +76,17 @@ impl<V: Accumulator> Scratch<V> {
             }
 
             walk.load_states(Some(&operands.upstream[1]).zip(walk.entry()), &mut self.g);
-            self.of_a.fill(Block::zeroed());
+            self.grad_a.fill(zero);
             for (places, checkpoint) in walk.tiles().zip(checkpoints.chunks_mut(states)).rev() {
                 let gradients =
                     self.walk_back(&walk, places.clone(), checkpoint, &mut sums, steps.start);
                 for (writer, tile) in outputs.iter().zip(&gradients) {
-                    // SAFETY: each block of each sequence is one task's.
-                    unsafe { walk.store(writer, places.clone(), tile) };
+                    walk.store(writer, places.clone(), tile);
                 }
             }
-            sums.a.extend(walk.rows(&self.of_a));
-            if let Some(of_initial) = outputs.get(5) {
-                // SAFETY: as above.
-                unsafe { walk.store_states(of_initial, &self.g) };
+            sums.a.extend(walk.rows(&self.grad_a));
+            if let Some(grad_initial) = outputs.get(5) {
+                walk.store_states(grad_initial, &self.g);
             }
         }
         sums
@@ -95,72 +96,75 @@ impl<V: Accumulator> Scratch<V> {
     /// and of `delta`.
     fn walk_back(
         &mut self,
-        walk: &Walk<V>,
+        walk: &Walk<B>,
         places: Range<usize>,
-        h: &mut [Block<V>],
+        h: &mut [B],
         sums: &mut PartialSums<V>,
         lowest_step: usize,
-    ) -> [Tile<V>; 2] {
-        let (operands, states) = (walk.operands, h.len());
+    ) -> [Tile<B>; 2] {
+        let (zero, operands, states) = (walk.zero, walk.operands, h.len());
         let [u, delta, upstream] = [&operands.u, &operands.delta, &operands.upstream[0]]
             .map(|source| walk.load(source, places.clone()));
-        let [mut of_u, mut of_delta] = [Tile::zeroed(); 2];
-        let (a, g, of_a) =
-            (&self.a[..states], &mut self.g[..states], &mut self.of_a_in_tile[..states]);
-        of_a.fill(Block::zeroed());
-        vectorized(
-            operands.simd_level,
+        let [mut grad_u, mut grad_delta] = [[zero; TILE]; 2];
+        let (a, g, grad_a) =
+            (&self.a[..states], &mut self.g[..states], &mut self.grad_a_in_tile[..states]);
+        grad_a.fill(zero);
+        zero.vectorize(
             #[inline(always)]
             || {
                 for (row, place) in places.clone().enumerate() {
                     let (step, delta, upstream) = (walk.step(place), delta[row], upstream[row]);
-                    let (input, b) = (delta * u[row], &step.b[..states]);
+                    let (input, b) = (delta.times(u[row]), &step.b[..states]);
                     let gates = &mut self.gates[row * states..][..states];
                     let decayed = &mut self.decayed[row * states..][..states];
-                    let of_c = &mut sums.c[(walk.index(place) - lowest_step) * states..][..states];
+                    let grad_c =
+                        &mut sums.c[(walk.index(place) - lowest_step) * states..][..states];
                     if step.cut_before {
-                        h.fill(Block::zeroed());
+                        h.fill(zero);
                     }
                     for state in 0..states {
-                        gates[state] = (delta * a[state]).exp();
-                        decayed[state] = gates[state] * h[state];
-                        h[state] = decayed[state] + input * b[state];
-                        of_c[state] = of_c[state].plus((h[state] * upstream).sum());
+                        gates[state] = delta.times(a[state]).exponential();
+                        decayed[state] = gates[state].times(h[state]);
+                        h[state] = decayed[state].plus(input.times(zero.splat(b[state])));
+                        grad_c[state] = grad_c[state].plus(h[state].times(upstream).sum());
                     }
                     if step.cut_after {
-                        h.fill(Block::zeroed());
+                        h.fill(zero);
                     }
                 }
                 for (row, place) in places.enumerate().rev() {
                     let (step, delta, upstream) = (walk.step(place), delta[row], upstream[row]);
-                    let (input, b, c) = (delta * u[row], &step.b[..states], &step.c[..states]);
+                    let (input, b, c) = (delta.times(u[row]), &step.b[..states], &step.c[..states]);
                     let gates = &self.gates[row * states..][..states];
                     let decayed = &self.decayed[row * states..][..states];
-                    let of_b = &mut sums.b[(walk.index(place) - lowest_step) * states..][..states];
-                    let [mut of_input, mut through_gates] = [Block::zeroed(); 2];
+                    let grad_b =
+                        &mut sums.b[(walk.index(place) - lowest_step) * states..][..states];
+                    let [mut grad_input, mut through_gates] = [zero; 2];
                     if step.cut_after {
-                        g.fill(Block::zeroed());
+                        g.fill(zero);
                     }
                     for state in 0..states {
-                        let of_state = g[state] + upstream * c[state];
-                        let of_exponent = of_state * decayed[state];
-                        of_b[state] = of_b[state].plus((of_state * input).sum());
-                        of_input += of_state * b[state];
-                        through_gates += of_exponent * a[state];
-                        of_a[state] += of_exponent * delta;
-                        g[state] = of_state * gates[state];
+                        let grad_state = g[state].plus(upstream.times(zero.splat(c[state])));
+                        let grad_exponent = grad_state.times(decayed[state]);
+                        grad_b[state] = grad_b[state].plus(grad_state.times(input).sum());
+                        grad_input = grad_input.plus(grad_state.times(zero.splat(b[state])));
+                        through_gates = through_gates.plus(grad_exponent.times(a[state]));
+                        grad_a[state] = grad_a[state].plus(grad_exponent.times(delta));
+                        g[state] = grad_state.times(gates[state]);
                     }
                     if step.cut_before {
-                        g.fill(Block::zeroed());
+                        g.fill(zero);
                     }
-                    of_u[row] = of_input * delta;
-                    of_delta[row] = through_gates + of_input * u[row];
+                    grad_u[row] = grad_input.times(delta);
+                    grad_delta[row] = through_gates.plus(grad_input.times(u[row]));
                 }
                 // A sum of tiles drifts less than one of steps.
-                self.of_a.iter_mut().zip(&*of_a).for_each(|(total, &part)| *total += part);
+                for (total, &part) in self.grad_a.iter_mut().zip(&*grad_a) {
+                    *total = total.plus(part);
+                }
             },
         );
-        [of_u, of_delta]
+        [grad_u, grad_delta]
     }
 }
 
@@ -170,22 +174,22 @@ fn add_up<V: Accumulator>(operands: &Operands<V>, sums: &[PartialSums<V>], outpu
     let add = |total: &mut [V], part: &[V]| {
         total.iter_mut().zip(part).for_each(|(total, &part)| *total = total.plus(part));
     };
-    let mut of_a = scratch::zeroed(sizes.channels * sizes.states);
+    let mut grad_a = scratch::zeroed(sizes.channels * sizes.states);
     for (task, sums) in sums.iter().enumerate() {
-        add(&mut of_a[operands.task(task).channels.start * sizes.states..], &sums.a);
+        add(&mut grad_a[operands.task(task).channels.start * sizes.states..], &sums.a);
     }
     // SAFETY: no other thread is at work.
-    unsafe { outputs[2].write(0, &of_a) };
+    unsafe { outputs[2].write(0, &grad_a) };
 
     let threads = threads_for(operands.u.elements);
     let scratch = || scratch::zeroed(sizes.states);
     for_each_task(sums.len() / per_group, threads, scratch, |total: &mut Vec<V>, lane| {
         let Task { sequence, group, .. } = operands.task(lane * per_group);
         for (row, step) in operands.sequences[sequence].clone().enumerate() {
-            for (of_c, output) in [(false, &outputs[3]), (true, &outputs[4])] {
+            for (is_c, output) in [(false, &outputs[3]), (true, &outputs[4])] {
                 total.fill(V::zeroed());
                 for sums in &sums[lane * per_group..][..per_group] {
-                    add(total, &if of_c { &sums.c } else { &sums.b }[row * sizes.states..]);
+                    add(total, &if is_c { &sums.c } else { &sums.b }[row * sizes.states..]);
                 }
                 // SAFETY: each group of each sequence is one task's here.
                 unsafe { output.write((step * sizes.groups + group) * sizes.states, total) };

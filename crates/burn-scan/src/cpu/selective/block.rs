@@ -1,80 +1,32 @@
-//! One value for each channel of a block, with arithmetic that the compiler turns into vectors.
+//! A vector with one value for each channel of a block.
 
-use std::ops::{Add, AddAssign, Mul};
+use fearless_simd::{Simd, SimdBase, SimdSplit};
 
-use bytemuck::Zeroable;
+use crate::cpu::vector::{F32x16, F64x8, Vector};
 
-use crate::cpu::number::Accumulator;
+/// The channels in a block of f32. A block of f64 has half as many.
+pub(super) const WIDEST: usize = 16;
 
-/// The channels in a block.
-pub(super) const WIDTH: usize = 16;
+pub(super) trait Block: Vector {
+    /// The sum over the channels. It is taken in halves, and so has the same bits at every vector level.
+    fn sum(self) -> Self::Element;
+}
 
-#[derive(Clone, Copy)]
-#[repr(align(32))]
-pub(super) struct Block<V>(pub [V; WIDTH]);
-
-// SAFETY: it holds nothing but values for which zeros are valid.
-unsafe impl<V: Zeroable> Zeroable for Block<V> {}
-
-impl<V: Accumulator> Block<V> {
+impl<S: Simd> Block for F32x16<S> {
     #[inline(always)]
-    fn zip(mut self, other: Self, join: impl Fn(V, V) -> V) -> Self {
-        for channel in 0..WIDTH {
-            self.0[channel] = join(self.0[channel], other.0[channel]);
-        }
-        self
-    }
-
-    #[inline(always)]
-    pub fn exp(mut self) -> Self {
-        for value in &mut self.0 {
-            *value = value.exponential();
-        }
-        self
-    }
-
-    /// The sum over the channels, in halves.
-    #[inline(always)]
-    pub fn sum(mut self) -> V {
-        for level in (0..WIDTH.ilog2()).rev() {
-            for channel in 0..1 << level {
-                self.0[channel] = self.0[channel].plus(self.0[channel + (1 << level)]);
-            }
-        }
-        self.0[0]
+    fn sum(self) -> f32 {
+        let (low, high) = self.0.split();
+        let (low, high) = (low + high).split();
+        let [a, b, c, d] = (low + high).to_array();
+        (a + c) + (b + d)
     }
 }
 
-impl<V: Accumulator> Add for Block<V> {
-    type Output = Self;
-
+impl<S: Simd> Block for F64x8<S> {
     #[inline(always)]
-    fn add(self, other: Self) -> Self {
-        self.zip(other, V::plus)
-    }
-}
-
-impl<V: Accumulator> AddAssign for Block<V> {
-    #[inline(always)]
-    fn add_assign(&mut self, other: Self) {
-        *self = *self + other;
-    }
-}
-
-impl<V: Accumulator> Mul for Block<V> {
-    type Output = Self;
-
-    #[inline(always)]
-    fn mul(self, other: Self) -> Self {
-        self.zip(other, V::times)
-    }
-}
-
-impl<V: Accumulator> Mul<V> for Block<V> {
-    type Output = Self;
-
-    #[inline(always)]
-    fn mul(self, factor: V) -> Self {
-        self * Self([factor; WIDTH])
+    fn sum(self) -> f64 {
+        let (low, high) = self.0.split();
+        let [a, b, c, d] = (low + high).to_array();
+        (a + c) + (b + d)
     }
 }

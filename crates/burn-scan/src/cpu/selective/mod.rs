@@ -10,12 +10,13 @@ use burn_core::tensor::DType;
 use fearless_simd::Level;
 
 use super::View;
-use super::number::Accumulator;
 use super::output::{Finished, Output};
+use super::vector::{F32x16, F64x8, with_vectors};
 use super::writer::Writer;
 use crate::call::layout::DimOrder;
 use crate::call::refusal::Result;
 use crate::call::{SelectiveCall, Spec};
+use block::Block;
 use operands::Operands;
 
 pub(super) fn run(
@@ -24,28 +25,29 @@ pub(super) fn run(
     specs: &[Spec],
     simd_level: Level,
 ) -> Result<Vec<Finished>> {
-    match call.dtype {
-        DType::F64 => scan::<f64>(call, inputs, specs, simd_level),
-        _ => scan::<f32>(call, inputs, specs, simd_level),
-    }
+    with_vectors!(simd_level, |simd| match call.dtype {
+        DType::F64 => scan(F64x8::zeros(simd), call, inputs, specs, simd_level),
+        _ => scan(F32x16::zeros(simd), call, inputs, specs, simd_level),
+    })
 }
 
-fn scan<V: Accumulator>(
+fn scan<B: Block>(
+    zero: B,
     call: &SelectiveCall,
     inputs: &[View],
     specs: &[Spec],
     simd_level: Level,
 ) -> Result<Vec<Finished>> {
-    let operands = Operands::<V>::new(call, inputs, simd_level)?;
+    let operands = Operands::<B::Element>::new(call, inputs, simd_level)?;
     let outputs = specs.iter().map(|spec| Output::new(spec, &DimOrder::rows(spec.sizes())));
     let outputs: Vec<Output> = outputs.collect::<Result<_>>()?;
     let writers = outputs.iter().zip(specs);
     let writers =
         Vec::from_iter(writers.map(|(output, spec)| Writer::new(output, spec.dtype, simd_level)));
     match call.gradient {
-        true => backward::run(&operands, &writers),
-        false => forward::run(&operands, &writers),
+        true => backward::run(zero, &operands, &writers),
+        false => forward::run(zero, &operands, &writers),
     }
     // SAFETY: the sequences cover every step and every entry, and each one's tasks every channel.
-    Ok(outputs.into_iter().map(|output| unsafe { output.finish() }).collect())
+    Ok(outputs.into_iter().map(|output| unsafe { output.assume_written() }).collect())
 }

@@ -3,10 +3,9 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use bytemuck::Zeroable;
 use fearless_simd::Level;
 
-use super::block::{Block, WIDTH};
+use super::block::{Block, WIDEST};
 use crate::call::layout::DimOrder;
 use crate::call::refusal::Result;
 use crate::call::{SelectiveCall, SelectiveSizes, Sequences, Spec};
@@ -19,11 +18,10 @@ use crate::cpu::{View, offsets, scratch};
 /// The steps that are loaded together, and that the backward pass computes again together.
 pub(super) const TILE: usize = 16;
 
-pub(super) type Tile<V> = [Block<V>; TILE];
+pub(super) type Tile<B> = [B; TILE];
 
 pub(super) struct Operands<'a, V: Number> {
     pub sizes: SelectiveSizes,
-    pub simd_level: Level,
     /// Each one's steps, counted through the batch.
     pub sequences: Vec<Range<usize>>,
     pub u: Source<'a, V>,
@@ -69,7 +67,6 @@ impl<'a, V: Accumulator> Operands<'a, V> {
         let whole = |view: &'a View| rows::<V>(view, view.spec.sizes(), simd_level);
         Ok(Self {
             sizes,
-            simd_level,
             sequences: match offsets {
                 Some(offsets) => offsets::segments(offsets, sizes.len, simd_level)?,
                 None => {
@@ -91,7 +88,7 @@ impl<'a, V: Accumulator> Operands<'a, V> {
     /// A task sums the gradients of `b` and `c` over its own channels. With this many, those partial
     /// sums take half as much memory as `u`. It does not depend on the threads, so no bit does.
     fn channels_in_task(&self) -> usize {
-        (4 * self.sizes.states).next_multiple_of(WIDTH)
+        (4 * self.sizes.states).next_multiple_of(WIDEST)
     }
 
     pub fn tasks_in_group(&self) -> usize {
@@ -111,6 +108,7 @@ impl<'a, V: Accumulator> Operands<'a, V> {
         self.sequences.len() * self.sizes.groups * self.tasks_in_group()
     }
 
+    /// Gives `work` each task once. Only that call may write the outputs through the task's walks.
     pub fn for_each_task<S>(
         &self,
         scratch: impl Fn() -> S + Sync,
@@ -120,39 +118,45 @@ impl<'a, V: Accumulator> Operands<'a, V> {
         for_each_task(self.tasks(), threads, scratch, work);
     }
 
-    /// A block of zeros for each state.
-    pub fn zeros(&self, copies: usize) -> Vec<Block<V>> {
-        scratch::zeroed(copies.saturating_mul(self.sizes.states))
+    /// `copies` blocks of zeros for each state.
+    pub fn zeros<B: Block>(&self, zero: B, copies: usize) -> Vec<B> {
+        let len = copies.saturating_mul(self.sizes.states);
+        let mut blocks = scratch::with_capacity(len);
+        blocks.resize(len, zero);
+        blocks
     }
 }
 
 impl Task {
-    pub fn blocks<'a, V: Number>(
+    pub fn blocks<'a, B: Block>(
         &self,
-        operands: &'a Operands<'a, V>,
-    ) -> impl Iterator<Item = Walk<'a, V>> {
-        self.channels.clone().step_by(WIDTH).map(move |start| Walk {
+        zero: B,
+        operands: &'a Operands<'a, B::Element>,
+    ) -> impl Iterator<Item = Walk<'a, B>> {
+        self.channels.clone().step_by(B::LEN).map(move |start| Walk {
+            zero,
             operands,
             sequence: self.sequence,
             group: self.group,
-            channels: start..self.channels.end.min(start + WIDTH),
+            channels: start..self.channels.end.min(start + B::LEN),
         })
     }
 }
 
 /// A block of channels in one sequence. A *place* counts its steps in scan order.
-pub(super) struct Walk<'a, V: Number> {
-    pub operands: &'a Operands<'a, V>,
+pub(super) struct Walk<'a, B: Block> {
+    pub zero: B,
+    pub operands: &'a Operands<'a, B::Element>,
     sequence: usize,
     group: usize,
     pub channels: Range<usize>,
 }
 
-impl<'a, V: Accumulator> Walk<'a, V> {
+impl<'a, V: Accumulator, B: Block<Element = V>> Walk<'a, B> {
     /// The places in each tile.
     pub fn tiles(
         &self,
-    ) -> impl DoubleEndedIterator<Item = Range<usize>> + ExactSizeIterator + use<V> {
+    ) -> impl DoubleEndedIterator<Item = Range<usize>> + ExactSizeIterator + use<V, B> {
         let len = self.operands.sequences[self.sequence].len();
         (0..len).step_by(TILE).map(move |start| start..len.min(start + TILE))
     }
@@ -183,25 +187,27 @@ impl<'a, V: Accumulator> Walk<'a, V> {
     }
 
     /// Reads a tensor with the shape of `u`. Channels past the block's last are zero.
-    pub fn load(&self, source: &Source<V>, places: Range<usize>) -> Tile<V> {
-        let mut tile = Tile::zeroed();
+    pub fn load(&self, source: &Source<V>, places: Range<usize>) -> Tile<B> {
+        let mut tile = [self.zero; TILE];
         for (block, place) in tile.iter_mut().zip(places) {
             let (flat, width) = (self.flat(place), self.channels.len());
-            match source.borrow(flat, width).and_then(|values| values.first_chunk()) {
-                Some(values) => block.0 = *values,
-                None => source.read(flat, &mut block.0[..width]),
-            }
+            *block = match source.borrow(flat, width).filter(|_| width == B::LEN) {
+                Some(values) => self.zero.load(values),
+                None => {
+                    let mut values = [V::zeroed(); WIDEST];
+                    source.read(flat, &mut values[..width]);
+                    self.zero.load(&values)
+                }
+            };
         }
         tile
     }
 
-    /// # Safety
-    ///
-    /// No other thread may be writing this block.
-    pub unsafe fn store(&self, writer: &Writer<V>, places: Range<usize>, tile: &Tile<V>) {
-        for (block, place) in tile.iter().zip(places) {
-            // SAFETY: the caller vouches for the block.
-            unsafe { writer.write(self.flat(place), &block.0[..self.channels.len()]) };
+    /// Writes a tensor with the shape of `u`.
+    pub fn store(&self, writer: &Writer<V>, places: Range<usize>, tile: &Tile<B>) {
+        for (&block, place) in tile.iter().zip(places) {
+            // SAFETY: these are the walk's own channels and steps, and no two threads have one task.
+            unsafe { writer.write(self.flat(place), &channels(block)[..self.channels.len()]) };
         }
     }
 
@@ -211,32 +217,31 @@ impl<'a, V: Accumulator> Walk<'a, V> {
     }
 
     /// Reads one entry of `[entries, channels, states]` as a block for each state, or else zeros.
-    pub fn load_states(&self, from: Option<(&Source<V>, usize)>, states: &mut [Block<V>]) {
-        states.fill(Block::zeroed());
-        let Some((source, entry)) = from else { return };
-        let mut rows = scratch::zeroed(self.channels.len() * states.len());
-        source.read(self.first_state(entry), &mut rows);
-        for (channel, row) in rows.chunks(states.len()).enumerate() {
-            states.iter_mut().zip(row).for_each(|(block, &value)| block.0[channel] = value);
+    pub fn load_states(&self, from: Option<(&Source<V>, usize)>, states: &mut [B]) {
+        let Some((source, entry)) = from else { return states.fill(self.zero) };
+        let count = states.len();
+        let mut rows = scratch::zeroed(B::LEN * count);
+        source.read(self.first_state(entry), &mut rows[..self.channels.len() * count]);
+        for (state, block) in states.iter_mut().enumerate() {
+            let mut values = [V::zeroed(); WIDEST];
+            values.iter_mut().zip(rows.chunks(count)).for_each(|(value, row)| *value = row[state]);
+            *block = self.zero.load(&values);
         }
     }
 
-    pub fn load_initial(&self, states: &mut [Block<V>]) {
+    pub fn load_initial(&self, states: &mut [B]) {
         self.load_states(self.operands.initial.as_ref().zip(self.entry()), states);
     }
 
     /// The block's states, channel by channel.
-    pub fn rows(&self, states: &[Block<V>]) -> impl Iterator<Item = V> {
+    pub fn rows(&self, states: &[B]) -> impl Iterator<Item = V> {
         (0..self.channels.len())
-            .flat_map(move |channel| states.iter().map(move |block| block.0[channel]))
+            .flat_map(move |channel| states.iter().map(move |&block| channels(block)[channel]))
     }
 
-    /// # Safety
-    ///
-    /// No other thread may be writing this block.
-    pub unsafe fn store_states(&self, writer: &Writer<V>, states: &[Block<V>]) {
+    pub fn store_states(&self, writer: &Writer<V>, states: &[B]) {
         if let Some(entry) = self.entry() {
-            // SAFETY: the caller vouches for the block.
+            // SAFETY: these are the walk's own channels and entry, and no two threads have one task.
             unsafe { writer.write(self.first_state(entry), &Vec::from_iter(self.rows(states))) };
         }
     }
@@ -245,4 +250,10 @@ impl<'a, V: Accumulator> Walk<'a, V> {
         let sizes = &self.operands.sizes;
         (entry * sizes.channels + self.channels.start) * sizes.states
     }
+}
+
+fn channels<B: Block>(block: B) -> [B::Element; WIDEST] {
+    let mut values = [bytemuck::Zeroable::zeroed(); WIDEST];
+    block.store(&mut values);
+    values
 }

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::hint::select_unpredictable;
+use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::sync::atomic::{AtomicI64, Ordering};
 
@@ -11,6 +12,7 @@ use crate::call::IndexRule;
 use crate::call::layout::DimOrder;
 use crate::call::refusal::Result;
 use crate::cpu::number::Number;
+use crate::cpu::output::{Output, Start};
 use crate::cpu::parallel::{for_each_range, for_each_task, threads_for};
 use crate::cpu::{View, scratch, vectorized};
 
@@ -23,7 +25,7 @@ impl Index for i64 {}
 
 /// The table is `slabs` slabs of `rows` rows, each `width` wide. Each slab has `items` items of that
 /// width, and each item names a row.
-pub(super) struct Targets<'a, I: Clone> {
+pub(super) struct CheckedIndices<'a, I: Clone> {
     pub slabs: usize,
     pub rows: usize,
     pub items: usize,
@@ -38,7 +40,7 @@ pub(super) struct Targets<'a, I: Clone> {
     shared: bool,
 }
 
-impl<'a, I: Index> Targets<'a, I> {
+impl<'a, I: Index> CheckedIndices<'a, I> {
     pub fn new(
         view: &'a View,
         dim: usize,
@@ -95,17 +97,30 @@ impl<'a, I: Index> Targets<'a, I> {
         self.shared
     }
 
-    /// Shares the table out among threads. `work` gets a slab and some of its rows, each row once.
-    pub fn for_each_part<S>(
+    /// Shares a table out among threads. `work` gets a slab, some of its rows, and the elements of those
+    /// rows as `start` leaves them. It gets each row once.
+    ///
+    /// The table's own input must not be read meanwhile, unless `start` copies it to a new tensor.
+    pub fn for_each_part<T: Number, S>(
         &self,
+        (table, start): (&mut Output, &Start<T>),
         slab_size: usize,
         scratch: impl Fn() -> S + Sync,
-        work: impl Fn(&mut S, usize, Range<usize>) + Sync,
+        work: impl Fn(&mut S, usize, Range<usize>, &mut [T]) + Sync,
     ) {
         let Self { slabs, rows, width, .. } = *self;
         if slabs * rows * width == 0 {
             return;
         }
+        let work = |scratch: &mut S, slab: usize, own: Range<usize>| {
+            // SAFETY: the table is borrowed exclusively, and these rows are in no other part.
+            let part = unsafe {
+                table.started((slab * rows + own.start) * width, own.len() * width, start)
+            };
+            work(scratch, slab, own, part);
+        };
+        // Both ways of sharing call one copy of the work.
+        let work: &(dyn Fn(&mut S, usize, Range<usize>) + Sync) = &work;
         let threads = threads_for(slabs * slab_size);
         if slabs >= threads || width < SHARED_WIDTH {
             return for_each_range(slabs, slab_size, scratch, |scratch, slabs| {
@@ -119,9 +134,13 @@ impl<'a, I: Index> Targets<'a, I> {
         });
     }
 
-    /// Shares the items of all slabs out among threads. `work` gets a slab and some of its items,
-    /// each item once.
-    pub fn for_each_run(&self, work: impl Fn(usize, Range<usize>) + Sync) {
+    /// Shares out a new output that has a row for each item of each slab. `work` gets a slab, some of its
+    /// items and their rows. It gets each item once.
+    pub fn for_each_run<T>(
+        &self,
+        output: &mut Output,
+        work: impl Fn(usize, Range<usize>, &mut [MaybeUninit<T>]) + Sync,
+    ) {
         let items = self.items;
         for_each_range(
             self.slabs * items,
@@ -132,7 +151,11 @@ impl<'a, I: Index> Targets<'a, I> {
                 let mut left = range.len();
                 while left > 0 {
                     let count = left.min(items - first);
-                    work(slab, first..first + count);
+                    // SAFETY: the output is borrowed exclusively, and these items are in no other run.
+                    let to = unsafe {
+                        output.slice((slab * items + first) * self.width, count * self.width)
+                    };
+                    work(slab, first..first + count, to);
                     (slab, first, left) = (slab + 1, 0, left - count);
                 }
             },

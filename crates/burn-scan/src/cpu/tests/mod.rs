@@ -1,13 +1,15 @@
 //! Neither the vector level nor the thread count changes a bit.
 
+mod paths;
+
 use burn_core::tensor::{BoolStore, DType, TensorData};
 use burn_flex::FlexTensor;
 use fearless_simd::Level;
-use rand::{RngExt, SeedableRng, rngs::StdRng};
 
+use super::force::{self, Forced, Taken};
 use crate::algebra::OperatorId;
+use crate::call::IndexAction;
 use crate::call::fixtures::Fixture;
-use crate::call::{Call, IndexAction};
 
 /// The portable path first, then every level that this machine can run.
 fn simd_levels() -> Vec<Level> {
@@ -21,6 +23,19 @@ fn simd_levels() -> Vec<Level> {
     simd_levels
 }
 
+fn run_forced(
+    fixture: &Fixture,
+    simd_level: Level,
+    threads: usize,
+    forced: Forced,
+) -> (Vec<TensorData>, Taken) {
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().expect("threads");
+    let inputs = fixture.inputs.iter().cloned().map(FlexTensor::from_data).collect();
+    let run = || super::run(&fixture.call, inputs, &fixture.outputs(), simd_level);
+    let (outputs, taken) = pool.install(|| force::with(forced, run));
+    (outputs.expect("a valid call").into_iter().map(FlexTensor::into_data).collect(), taken)
+}
+
 /// `shrink` divides the least work that is worth a thread.
 fn run_shrunk(
     fixture: &Fixture,
@@ -28,13 +43,7 @@ fn run_shrunk(
     threads: usize,
     shrink: usize,
 ) -> Vec<TensorData> {
-    let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().expect("threads");
-    let inputs = fixture.inputs.iter().cloned().map(FlexTensor::from_data).collect();
-    let outputs = pool.install(|| {
-        super::parallel::SHRINK.set(shrink);
-        super::run(&fixture.call, inputs, &fixture.outputs(), simd_level)
-    });
-    outputs.expect("a valid call").into_iter().map(FlexTensor::into_data).collect()
+    run_forced(fixture, simd_level, threads, Forced { shrink: Some(shrink), ..Forced::default() }).0
 }
 
 fn run(fixture: &Fixture, simd_level: Level, threads: usize) -> Vec<TensorData> {
@@ -93,99 +102,6 @@ fn every_operator_at_every_simd_level() {
                 &simd_levels(),
                 &[1],
             );
-        }
-    }
-}
-
-/// With seeded options.
-fn scan_of_factors(
-    operator: OperatorId,
-    shape: [usize; 3],
-    dtype: DType,
-    random: &mut StdRng,
-) -> Fixture {
-    let fixture = Fixture::scan_of_factors(operator, shape, dtype, random);
-    let Call::Scan(mut call) = fixture.call else { unreachable!("a scan") };
-    (call.reverse, call.exclusive) = (random.random(), random.random());
-    call.chunk = random.random_bool(0.3).then(|| random.random_range(1..=shape[1].min(40)));
-    Fixture { call: Call::Scan(call), ..fixture }
-}
-
-/// A mask sends a scan through copied tiles, and one without any restart changes nothing else.
-fn run_copied(fixture: &Fixture) -> Vec<TensorData> {
-    let no_restart =
-        TensorData::new(vec![false], [1; 3]).convert_dtype(DType::Bool(BoolStore::Native));
-    let inputs = [&fixture.inputs[..], &[no_restart]].concat();
-    run(&Fixture { call: fixture.call, inputs }, Level::new(), 1)
-}
-
-const DIRECT: [OperatorId; 3] = [OperatorId::Sum, OperatorId::Max, OperatorId::Min];
-
-#[test]
-fn direct_tiles_give_what_copied_ones_do() {
-    let rows = [[1, 70_000, 1], [3, 777, 1], [19, 3, 1], [19, 17, 1], [9, 300, 1], [300, 64, 1]];
-    let columns = [[11, 21, 3], [1, 4200, 4], [9, 37, 14], [1, 290, 45], [10, 5, 39], [2, 270, 71]];
-    let wide = [[3, 1, 50], [1, 275, 131], [1, 19, 1030], [1, 1030, 129]];
-    let random = &mut StdRng::seed_from_u64(0);
-    for operator in DIRECT {
-        for shape in rows.into_iter().chain(columns).chain(wide) {
-            for dtype in [DType::F32, DType::F32, DType::F64] {
-                let fixture = scan_of_factors(operator, shape, dtype, random);
-                let expected = run_copied(&fixture);
-                for simd_level in [Level::baseline(), Level::new()] {
-                    let found = run(&fixture, simd_level, 1);
-                    assert!(found == expected, "{shape:?}, {simd_level:?}: {:?}", fixture.call);
-                }
-            }
-        }
-    }
-}
-
-/// A wide tile has vectors of its own.
-#[test]
-fn wide_tiles_treat_special_values_as_copied_ones_do() {
-    let specials = [0., 0., 1e30, 1e30, -1e30, 1e-30, 1e-30, 1e-30, f32::INFINITY, f32::NAN];
-    let random = &mut StdRng::seed_from_u64(0);
-    for operator in DIRECT {
-        for (shape, share) in [([4, 3, 70], 0.2), ([4, 40, 35], 0.02), ([1, 300, 130], 0.01)] {
-            for kinds in [7, 7, 8, 10, 10] {
-                let mut fixture = scan_of_factors(operator, shape, DType::F32, random);
-                for value in
-                    fixture.inputs.iter_mut().flat_map(|input| input.as_mut_slice().expect("f32"))
-                {
-                    if random.random_bool(share) {
-                        *value = specials[random.random_range(0..kinds)];
-                    }
-                }
-                let [found, expected] = [run(&fixture, Level::new(), 1), run_copied(&fixture)];
-                let agrees = |(found, expected): (f32, f32)| {
-                    found == expected || found.is_nan() && expected.is_nan()
-                };
-                assert!(
-                    found[0].iter().zip(expected[0].iter()).all(agrees),
-                    "{shape:?}: {:?}",
-                    fixture.call
-                );
-            }
-        }
-    }
-}
-
-#[test]
-fn serial_scans_give_what_copied_tiles_do_on_any_threads() {
-    use DType::*;
-    let shapes = [[1, 900, 1], [19, 3, 1], [6, 70, 1], [11, 21, 3], [2, 270, 45], [1, 19, 1070]];
-    let random = &mut StdRng::seed_from_u64(0);
-    for operator in DIRECT.into_iter().chain([OperatorId::IntegerProduct]) {
-        for shape in shapes {
-            for dtype in [I8, I16, I32, I64, U8, U16, U32, U64] {
-                let fixture = scan_of_factors(operator, shape, dtype, random);
-                let expected = run_copied(&fixture);
-                for (simd_level, threads) in [(Level::baseline(), 1), (Level::new(), 3)] {
-                    let found = run_shrunk(&fixture, simd_level, threads, 1 << 14);
-                    assert!(found == expected, "{shape:?}, {threads} threads: {:?}", fixture.call);
-                }
-            }
         }
     }
 }
