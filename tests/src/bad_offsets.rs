@@ -80,6 +80,7 @@ on_every_backend! {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn integers_and_positions_get_their_marker_on_a_gpu() {
     let device = &devices::wgpu();
     let scan = || Scan::along(0).offsets(ints([2, 5], device));

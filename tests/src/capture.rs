@@ -2,6 +2,8 @@
 //!
 //! Threads can share a stream, so each test has a process of its own.
 
+use std::cell::RefCell;
+
 use burn::tensor::capture;
 
 use crate::support::devices::is_gpu;
@@ -15,13 +17,22 @@ fn assert_replays(
     function: impl Fn(Tensor<2>) -> Tensor<2>,
     case: &dyn std::fmt::Debug,
 ) {
-    let (device, expected) = (x.device(), values(function(x.clone())));
-    let mut graph = capture(&device, || function(x.clone()));
+    // A graph reads the buffer that it captured. Nothing else holds this one, so it changes in place.
+    let (device, change) = (x.device(), |x: Tensor<2>| x * -0.75);
+    let input = RefCell::new(floats::<2>(x.to_data(), &device));
+    let mut graph = capture(&device, || function(input.borrow().clone()));
     assert_eq!(graph.is_hardware(), is_gpu(&device), "{case:?}");
+    let (mut before, mut x) = (values(function(x.clone())), x);
     for _ in 0..2 {
+        x = floats(change(x).into_data(), &device);
+        let expected = values(function(x.clone()));
+        assert_ne!(expected, before, "{case:?}: a replay that does nothing would pass");
+        input.borrow_mut().inplace(change);
+        device.sync().expect("a working device");
         // SAFETY: the inputs outlive the graph, and only this thread uses them and the output.
         let output = unsafe { graph.replay() };
         assert_close(&values(output.clone()), &expected, 0., case);
+        before = expected;
     }
 }
 
@@ -75,7 +86,7 @@ on_every_backend! {
                 &|x| scatter_add(x, 0, each.clone(), added.clone()),
                 &|x| take::<2, 2, 3, _>(x, 0, each.clone()).flatten(0, 1),
                 &|x| index_reduce(x, 0, list.clone(), added.clone(), Reduce::Mean),
-                &|x| index_reduce(x, 0, list.clone(), added.clone(), Reduce::Max),
+                &|x| index_reduce(x.clone(), 0, list.clone(), added.clone(), Reduce::Max) * x,
                 &|x| x.clone() * searchsorted(x.clone(), x, Side::Left).float(),
             ];
             for (number, call) in calls.iter().enumerate() {

@@ -1,11 +1,6 @@
 //! `linear_recurrence_with_state`, against a loop over tokens.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-
-use cubecl::logging::{LaunchObservation, LaunchObserver};
-
-use crate::support::devices::{FLOATS, supported, wgpu};
+use crate::support::devices::{FLOATS, supported};
 use crate::support::sequences::{Model::Recurrence, cuts, on, thirds};
 use crate::support::*;
 
@@ -151,32 +146,4 @@ on! { [flex, ndarray];
             Recurrence.assert_differences(&Recurrence.inputs([2, 6, 2], &options, &mut Random::new(78)), &options, device);
         }
     }
-}
-
-#[test]
-fn a_decoding_step_is_one_launch_on_a_gpu() {
-    struct Launches(AtomicUsize);
-    impl LaunchObserver for Launches {
-        fn launched(&self, _kernel: &'static str) {
-            self.0.fetch_add(1, Relaxed);
-        }
-    }
-    in_own_process(&[], || {
-        let (device, launches) = (wgpu(), Arc::new(Launches(AtomicUsize::new(0))));
-        let _observation = LaunchObservation::new(launches.clone());
-        let masked = Options { restarts: Some(Host::zeros([2, 1, 1])), ..Options::along(1) };
-        for (len, options) in [(1, Options::along(1)), (1, masked), (5, cuts(5).swap_remove(2))] {
-            let mut inputs =
-                on(&Recurrence.inputs([2, len, 3], &options, &mut Random::new(79)), &device);
-            if let [half] = supported(&device, &[DType::F16])[..] {
-                inputs[1] = inputs[1].clone().cast(half);
-            }
-            let scan = options.scan(&device);
-            device.sync().expect("a working device");
-            launches.0.store(0, Relaxed);
-            let _outputs = Recurrence.apply(&inputs, scan);
-            device.sync().expect("a working device");
-            assert_eq!(launches.0.load(Relaxed), 1, "{options:?}");
-        }
-    });
 }

@@ -1,12 +1,14 @@
 //! Checks at the scale of the GPU.
 
 use crate::support::devices::{flex, wgpu};
-use crate::support::sequences::{Model, on};
 use crate::support::*;
 
+#[cfg(feature = "real-gpu")]
 #[test]
 #[ignore = "too slow without a real GPU, whose scheduling a race also needs"]
 fn a_thousand_repeats_give_one_result() {
+    use crate::support::sequences::{Model, on};
+
     let (device, mut random) = (wgpu(), Random::new(28));
     let x = random.signed([1 << 24]).floats(&device);
     let added = random.signed([1 << 16, 64]).floats(&device);
@@ -34,6 +36,7 @@ fn a_thousand_repeats_give_one_result() {
 
 /// From this size a GPU scans a few long lanes by look-back.
 #[test]
+#[ignore = "needs a GPU"]
 fn sums_of_64_mib_equal_those_of_the_cpu() {
     let (device, elements) = (wgpu(), 1 << 24);
     let noise = Random::new(24).signed([1, 4099]).floats(&flex());
@@ -48,6 +51,7 @@ fn sums_of_64_mib_equal_those_of_the_cpu() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn scans_reach_the_buffer_limit() {
     let device = wgpu();
     let one = Tensor::<2, Int>::ones([1, 1], &device);

@@ -115,6 +115,7 @@ fn assert_gpu_agrees<const D: usize>(
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn the_gpus_scan_gradients_match_the_cpus() {
     let rows = (Options::along(1), [2, 4500, 1]);
     for (options, shape) in cuts(300).into_iter().map(|cut| (cut, [2, 300, 2])).chain([rows]) {
@@ -127,6 +128,7 @@ fn the_gpus_scan_gradients_match_the_cpus() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn the_gpus_indexing_gradients_match_the_cpus() {
     for_each_indexing(|function, inputs| assert_gpu_agrees(function, inputs, &"indexing"));
 }

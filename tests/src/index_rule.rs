@@ -127,6 +127,7 @@ on! { [flex, ndarray];
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn an_ignored_index_takes_no_part_on_a_gpu() {
     let (all, device) = (Vec::from_iter(reductions()), &devices::wgpu());
     assert_ignores([2, 5, 4], [1, 9, 1], -1, &all, DType::F32, device);
@@ -225,6 +226,7 @@ on_every_backend! {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn a_bad_write_of_integers_on_a_gpu_gives_their_marker() {
     let device = &devices::wgpu();
     for (dtype, marker) in [(DType::I32, f64::from(i32::MIN)), (DType::U32, f64::from(u32::MAX))] {

@@ -138,6 +138,7 @@ impl Model {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn a_model_trains_on_our_kernels_with_the_cpus_gradients() {
     installed(|device, messages| {
         // The rule of `cummax` makes an `arange` with `cumsum`, scans twice, and scatters. So does
@@ -150,6 +151,7 @@ fn a_model_trains_on_our_kernels_with_the_cpus_gradients() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn each_operator_gives_this_crates_bits_and_leaves_held_inputs_alone() {
     installed(|device, messages| {
         let mut random = Random::new(71);
@@ -178,6 +180,7 @@ fn each_operator_gives_this_crates_bits_and_leaves_held_inputs_alone() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn a_call_is_found_wherever_it_lies_in_the_queue() {
     installed(|device, messages| {
         // Later turns take cached plans, at other sizes.
@@ -197,6 +200,7 @@ fn a_call_is_found_wherever_it_lies_in_the_queue() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn what_ran_before_still_runs() {
     installed(|device, messages| {
         // One tensor in every role, at its last use.
@@ -246,6 +250,7 @@ fn random_step(seed: u64, device: &Device) {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn no_call_is_missed_and_the_other_operations_still_fuse() {
     const GRAPHS: u64 = 10;
     let count_launches = || {
@@ -328,6 +333,7 @@ fn print_results(device: &Device) {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn results_are_the_same_with_and_without_it() {
     let results = |variables: &[(&str, &str)]| {
         let printed = printed_in_own_process(variables, || {
@@ -359,6 +365,7 @@ fn results_are_the_same_with_and_without_it() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn a_negative_id_trains_no_row() {
     installed(|device, messages| {
         let embed =
@@ -372,6 +379,7 @@ fn a_negative_id_trains_no_row() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn it_is_refused_after_the_first_operation() {
     in_own_process(&[], || {
         assert_values(floats::<1>([1., 2.], &wgpu()) + 1., &[2., 3.]);

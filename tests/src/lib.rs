@@ -17,8 +17,10 @@ mod gradients;
 mod index_order;
 mod index_rule;
 mod indexing;
-#[cfg(feature = "fusion")]
+#[cfg(feature = "gpu")]
 mod install;
+#[cfg(feature = "gpu-no-fusion")]
+mod launches;
 mod layers;
 mod peers;
 mod process;
@@ -35,3 +37,11 @@ mod special_values;
 mod summation_order;
 mod threads;
 mod training;
+
+/// Stands for the modules that need CubeCL, so that they are reported as ignored where they are not built.
+#[cfg(not(feature = "gpu-no-fusion"))]
+#[test]
+#[ignore = "needs a GPU"]
+fn install_and_launches() {
+    panic!("{}", support::devices::NOT_BUILT);
+}

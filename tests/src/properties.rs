@@ -1,6 +1,7 @@
-//! What must hold for any rank, shape, dims, options, dtype and view.
+//! What must hold for any rank, shape, dims, options, dtype and view, on any of the CPU's paths.
 
 use burn::tensor::Slice;
+use burn_scan::force::{self, AddPath, Forced, ScanPath};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 
@@ -38,11 +39,28 @@ struct Case {
     masked: bool,
     dtype: DType,
     seed: u64,
+    forced: Forced,
+}
+
+/// Small cases take the paths of large calls only if they are forced to.
+fn plans() -> impl Strategy<Value = Forced> {
+    use proptest::option::{of, weighted};
+    use proptest::sample::select;
+
+    let paths = (weighted(0.8, select(&ScanPath::ALL[..])), of(select(&AddPath::ALL[..])));
+    (paths, weighted(0.8, any::<bool>()), of(Just(1 << 12))).prop_map(
+        |((scan_path, add_path), split_lanes, shrink)| Forced {
+            scan_path,
+            split_lanes,
+            add_path,
+            shrink,
+        },
+    )
 }
 
 fn cases(dtypes: Vec<DType>) -> impl Strategy<Value = Case> {
     use View::*;
-    let size = prop_oneof![1 => Just(0), 24 => 1..6_usize, 6 => 14..70_usize, 2 => 250..300_usize];
+    let size = prop_oneof![1 => Just(0), 24 => 1..6_usize, 6 => 14..70_usize, 2 => 250..300_usize, 1 => 1025..1400_usize];
     let view =
         proptest::sample::select(vec![Plain, Plain, Plain, Sliced, Stepped, Flipped, Broadcast]);
     let axis = (size, view, any::<bool>(), 0..3_u8).prop_map(|(size, view, scanned, depth)| Axis {
@@ -66,8 +84,9 @@ fn cases(dtypes: Vec<DType>) -> impl Strategy<Value = Case> {
         proptest::bool::weighted(0.3),
         proptest::sample::select(dtypes),
         any::<u64>(),
+        plans(),
     )
-        .prop_map(|(axes, [exclusive, reverse], chunk, masked, dtype, seed)| Case {
+        .prop_map(|(axes, [exclusive, reverse], chunk, masked, dtype, seed, forced)| Case {
             axes,
             exclusive,
             reverse,
@@ -75,6 +94,7 @@ fn cases(dtypes: Vec<DType>) -> impl Strategy<Value = Case> {
             masked,
             dtype,
             seed,
+            forced,
         })
 }
 
@@ -323,12 +343,12 @@ macro_rules! properties {
                 let seed = std::array::from_fn::<u8, 32, _>(|at| stringify!($property).bytes().nth(at).unwrap_or(0));
                 let mut runner = TestRunner::new_with_rng(config, TestRng::from_seed(RngAlgorithm::ChaCha, &seed));
                 let outcome = runner.run(&cases(supported(device, &FLOATS)), |case| {
-                    match case.axes.len() {
+                    force::with(case.forced, || match case.axes.len() {
                         1 => Setting::<1>::new(&case, device).$property(),
                         2 => Setting::<2>::new(&case, device).$property(),
                         3 => Setting::<3>::new(&case, device).$property(),
                         _ => Setting::<MAX_RANK>::new(&case, device).$property(),
-                    }
+                    });
                     Ok(())
                 });
                 if let Err(failure) = outcome {

@@ -88,9 +88,8 @@ on! { [flex, wgpu];
     }
 }
 
-#[test]
-fn tensors_on_different_devices() {
-    for (here, there) in [(flex(), ndarray()), (flex(), wgpu()), (wgpu(), flex())] {
+fn assert_refused_across(one: Device, other: Device) {
+    for (here, there) in [(one.clone(), other.clone()), (other, one)] {
         let words = ["different devices", "Flex"];
         assert_refused(&words, || index_select(matrix(&here), 0, ints([0], &there)));
         assert_refused(&words, || searchsorted(matrix(&here), matrix(&there), Side::Left));
@@ -104,8 +103,20 @@ fn tensors_on_different_devices() {
     }
 }
 
-#[cfg(not(feature = "fusion"))]
 #[test]
+fn tensors_on_different_cpu_backends() {
+    assert_refused_across(flex(), ndarray());
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn tensors_on_the_cpu_and_on_a_gpu() {
+    assert_refused_across(flex(), wgpu());
+}
+
+#[cfg(all(feature = "gpu-no-fusion", not(feature = "gpu")))]
+#[test]
+#[ignore = "needs a GPU"]
 fn install_on_wgpu_names_the_feature_that_it_needs() {
     assert_eq!(install(), Err(InstallError::FusionIsOff));
     assert!(InstallError::FusionIsOff.to_string().contains("feature `fusion`"));

@@ -3,7 +3,7 @@
 use std::net::TcpListener;
 
 use burn::backend::ir::{BackendIr, CustomOpIr, ScalarIr, TensorIr};
-use burn::backend::{Cube, Flex, Remote};
+use burn::backend::{Flex, Remote};
 use burn::remote::RemoteHost;
 use burn::server::{CustomOpRegistry, RemoteServer, WebSocketTransport};
 use burn::tensor::Shape;
@@ -31,6 +31,13 @@ impl Server {
         let server = RemoteServer::new([device]).with_custom_ops(operations);
         runtime.spawn(server.serve_async(WebSocketTransport::from_listener(listener)));
         Self { runtime: Some(runtime), url }
+    }
+
+    fn on_wgpu() -> Self {
+        #[cfg(feature = "gpu-no-fusion")]
+        return Self::on::<burn::backend::Cube>(wgpu(), register_scan_ops);
+        #[cfg(not(feature = "gpu-no-fusion"))]
+        panic!("{}", devices::NOT_BUILT)
     }
 
     /// Each credential is a session of its own.
@@ -98,20 +105,36 @@ fn every_operator_runs_on_a_cpu_server() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn every_operator_runs_on_a_gpu_server() {
-    let server = Server::on::<Cube>(wgpu(), register_scan_ops);
+    let server = Server::on_wgpu();
     assert_every_operator(&server.connect("client"), &wgpu());
 }
 
 /// Burn gives a custom operation no way to fail alone, as docs/limits.md says.
 #[test]
+#[ignore = "needs a GPU"]
 fn a_call_over_a_servers_limit_ends_only_its_own_session() {
-    let server = Server::on::<Cube>(wgpu(), register_scan_ops);
-    let [greedy, other] = ["greedy", "other"].map(|client| server.connect(client));
-    let held = floats::<1>([1., 2.], &other);
-    let huge = Tensor::<2>::ones([1, 1], &greedy).expand([1 << 20, 1 << 20]);
-    assert!(cumsum(huge, 1).slice(s![0, 0]).try_into_data().is_err());
-    assert_values(cumsum(held, 0), &[1., 3.]);
+    in_own_process(&[], || {
+        let server = Server::on_wgpu();
+        let [greedy, other] = ["greedy", "other"].map(|client| server.connect(client));
+        let held = floats::<1>([1., 2.], &other);
+        let huge = Tensor::<2>::ones([1, 1], &greedy).expand([1 << 20, 1 << 20]);
+        assert_values(huge.clone().slice(s![0, 0]), &[1.]);
+
+        // The client is not told the cause. The server panics with it.
+        let (sender, panics) = std::sync::mpsc::channel();
+        std::panic::set_hook(Box::new(move |panic| _ = sender.send(panic.to_string())));
+        let outcome = cumsum(huge, 1).slice(s![0, 0]).try_into_data();
+        drop(std::panic::take_hook());
+        let cause = panics.try_recv().expect("a panic on the server");
+        assert!(
+            cause.contains("takes 4398046511104 bytes, and a buffer on this device"),
+            "{cause}"
+        );
+        assert!(outcome.is_err());
+        assert_values(cumsum(held, 0), &[1., 3.]);
+    });
 }
 
 /// Sends a `cumsum` of four ones as `change` leaves it, and reads the result.
@@ -182,6 +205,7 @@ fn malformed_calls_fail_on_a_cpu_server() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn malformed_calls_fail_on_a_gpu_server() {
-    assert_malformed_calls_fail(|| Server::on::<Cube>(wgpu(), register_scan_ops));
+    assert_malformed_calls_fail(Server::on_wgpu);
 }

@@ -159,9 +159,11 @@ on_every_backend! {
     }
 }
 
-/// The suite is run once with this crate's `fusion` feature and once without.
+/// The GPU's tests are run once with Fusion and once without.
+#[cfg(feature = "gpu-no-fusion")]
 #[test]
+#[ignore = "needs a GPU"]
 fn wgpu_is_under_fusion_only_when_asked() {
     let backend = std::any::type_name::<burn::backend::Cube>();
-    assert_eq!(backend.contains("Fusion"), cfg!(feature = "fusion"), "{backend}");
+    assert_eq!(backend.contains("Fusion"), cfg!(feature = "gpu"), "{backend}");
 }

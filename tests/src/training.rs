@@ -28,11 +28,13 @@ fn initial() -> Transformer {
     MODEL.clone()
 }
 
-/// A few steps, so that the position embeddings are no longer zero.
-fn trained(device: &Device) -> Transformer {
+/// After a few steps, the position embeddings are no longer zero.
+fn trained(device: &Device, steps: usize) -> Transformer {
     let (learning, batch) = (device.clone().autodiff(), examples(2, 0));
-    train(initial().train().fork(&learning), 5, |model| model.loss(Batch::new(&batch, &learning)))
-        .expect("a schedule")
+    train(initial().train().fork(&learning), steps, |model| {
+        model.loss(Batch::new(&batch, &learning))
+    })
+    .expect("a schedule")
 }
 
 fn flatten(model: &Transformer, gradients: &GradientsParams) -> Vec<f64> {
@@ -57,13 +59,18 @@ fn gradients(model: &Transformer, examples: &[Example], device: &Device) -> Grad
 
 on_every_backend! {
     fn the_loss_falls(device) {
-        let loss = trained(device).loss(Batch::new(&examples(2, 0), device)).into_scalar::<f64>();
-        assert!(loss < 0.9 * 6f64.ln(), "{loss} is no better than a guess");
+        // A model that ignores its tokens can do no better than the entropy of the labels.
+        let batch = examples(2, 0);
+        let labels = Vec::from_iter(batch.iter().flat_map(|example| &example.targets));
+        let share = |label| labels.iter().filter(|&other| other == label).count() as f64 / labels.len() as f64;
+        let entropy = -labels.iter().map(|label| share(label).ln()).sum::<f64>() / labels.len() as f64;
+        let loss = trained(device, 30).loss(Batch::new(&batch, device)).into_scalar::<f64>();
+        assert!(loss < 0.5 * entropy, "{loss}, where the labels' frequencies alone give {entropy}");
     }
 
     fn the_gradients_of_two_shards_add_up_to_the_batchs(device) {
         let (home, away) = (flex().autodiff(), device.clone().autodiff());
-        let (model, batch) = (trained(&flex()).train(), examples(4, 1));
+        let (model, batch) = (trained(&flex(), 5).train(), examples(4, 1));
         let mut total = GradientsAccumulator::new();
         total.accumulate(&model, gradients(&model, &batch[..2], &home));
         let replica = model.clone().fork(&away);
@@ -72,7 +79,7 @@ on_every_backend! {
     }
 
     fn a_saved_model_predicts_the_same_on_another_backend(device) {
-        let (model, folder) = (trained(&flex()), tempfile::tempdir().expect("a folder"));
+        let (model, folder) = (trained(&flex(), 5), tempfile::tempdir().expect("a folder"));
         let path = folder.path().join("model.bpk");
         model.clone().save_file(&path).expect("saved");
         let loaded = counting::config(true).init(device).load_file(&path);

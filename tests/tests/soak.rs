@@ -5,10 +5,10 @@
 //! arguments and keeps both. No warm-up can rule that out, so the test tells those two from a leak.
 
 use std::collections::HashSet;
+use std::sync::Mutex;
 
-use burn::tensor::{Device, DeviceKind, Int, Tensor};
+use burn::tensor::{Device, Int, Tensor};
 use burn_scan::{cumsum, index_select, linear_recurrence};
-use cubecl::launched::LaunchedKernels;
 
 #[global_allocator]
 static HEAP: cap::Cap<std::alloc::System> = cap::Cap::new(std::alloc::System, usize::MAX);
@@ -46,9 +46,11 @@ impl Training {
     /// The heap's growth over a round, unless the round compiled a kernel.
     fn round(&mut self) -> Option<isize> {
         let (before, known) = (HEAP.allocated(), self.kernels.len());
-        let launched = LaunchedKernels::new();
+        #[cfg(feature = "gpu-no-fusion")]
+        let launched = cubecl::launched::LaunchedKernels::new();
         (0..STEPS_IN_ROUND).for_each(|_| self.step());
         self.device.sync().expect("a working device");
+        #[cfg(feature = "gpu-no-fusion")]
         self.kernels.extend(launched.finish());
         (self.kernels.len() == known).then(|| HEAP.allocated() as isize - before as isize)
     }
@@ -61,6 +63,9 @@ impl Training {
 }
 
 fn assert_flat(device: Device) {
+    // The heap is shared, so the tests take turns.
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock();
     let mut training = Training::new(device.clone());
     training.round();
     let device_before = training.device_bytes();
@@ -95,5 +100,13 @@ fn ten_thousand_training_steps_leave_memory_flat() {
     assert_flat(Device::flex());
     #[expect(deprecated, reason = "Burn has deprecated this backend")]
     assert_flat(Device::ndarray());
-    assert_flat(Device::wgpu(DeviceKind::DefaultDevice));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn ten_thousand_training_steps_leave_memory_flat_on_a_gpu() {
+    #[cfg(feature = "gpu-no-fusion")]
+    assert_flat(Device::wgpu(burn::tensor::DeviceKind::DefaultDevice));
+    #[cfg(not(feature = "gpu-no-fusion"))]
+    panic!("run the GPU's tests with `--features gpu`");
 }

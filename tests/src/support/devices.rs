@@ -1,8 +1,6 @@
 //! The devices under test, and the dtypes that each must have.
 
-use std::sync::LazyLock;
-
-use burn::tensor::{DType, Device, DeviceKind};
+use burn::tensor::{DType, Device};
 
 pub fn flex() -> Device {
     Device::flex()
@@ -13,7 +11,20 @@ pub fn ndarray() -> Device {
     Device::ndarray()
 }
 
+#[cfg(not(feature = "gpu-no-fusion"))]
+pub const NOT_BUILT: &str = "run the GPU's tests with `--features gpu`";
+
+#[cfg(not(feature = "gpu-no-fusion"))]
 pub fn wgpu() -> Device {
+    panic!("{NOT_BUILT}")
+}
+
+#[cfg(feature = "gpu-no-fusion")]
+pub fn wgpu() -> Device {
+    use std::sync::LazyLock;
+
+    use burn::tensor::DeviceKind;
+
     static DEVICE: LazyLock<Option<Device>> = LazyLock::new(|| {
         let open = || {
             let device = Device::wgpu(DeviceKind::DefaultDevice);

@@ -22,6 +22,23 @@ pub use own_process::in_own_process;
 pub const INF: f64 = f64::INFINITY;
 pub const NAN: f64 = f64::NAN;
 
+/// A test on wgpu is ignored, and so runs only when the GPU's tests are asked for.
+macro_rules! test_on {
+    (wgpu, $name:ident) => {
+        #[test]
+        #[ignore = "needs a GPU"]
+        fn wgpu() {
+            super::$name(&$crate::support::devices::wgpu());
+        }
+    };
+    ($backend:ident, $name:ident) => {
+        #[test]
+        fn $backend() {
+            super::$name(&$crate::support::devices::$backend());
+        }
+    };
+}
+
 /// Makes each function one test for each device that is listed.
 macro_rules! on {
     ([$($backend:ident),+];) => {};
@@ -29,10 +46,7 @@ macro_rules! on {
         fn $name($device: &burn::tensor::Device) $body
 
         mod $name {
-            $(#[test]
-            fn $backend() {
-                super::$name(&$crate::support::devices::$backend());
-            })+
+            $(test_on!($backend, $name);)+
         }
         on!([$($backend),+]; $($rest)*);
     };

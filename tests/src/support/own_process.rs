@@ -21,7 +21,8 @@ pub fn printed_in_own_process(variables: &[(&str, &str)], body: impl FnOnce()) -
     let mut words = std::env::var_os(RUNNER).into_iter().chain([binary]);
     let child = Command::new(words.next().expect("a program"))
         .args(words)
-        .args(["--show-output", "--exact", std::thread::current().name().expect("a test's thread")])
+        .args(["--show-output", "--include-ignored", "--exact"])
+        .args([std::thread::current().name().expect("a test's thread")])
         .env(IS_CHILD, "1")
         .envs(variables.iter().copied())
         .output()

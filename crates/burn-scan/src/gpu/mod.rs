@@ -14,13 +14,13 @@ mod math;
 mod offsets;
 mod opaque;
 mod poison;
-#[cfg(any(feature = "_record", all(test, feature = "wgpu")))]
+#[cfg(any(feature = "_record", all(test, feature = "_gpu-tests")))]
 mod record;
 mod scan;
 mod search;
 mod selective;
 mod tensor;
-#[cfg(all(test, feature = "wgpu"))]
+#[cfg(all(test, feature = "_gpu-tests"))]
 mod tests;
 #[cfg(feature = "autotune")]
 mod tune;

@@ -8,6 +8,7 @@ use crate::gpu::limits::Limits;
 use crate::gpu::tuning::Tuning;
 
 #[test]
+#[ignore = "needs a GPU"]
 fn every_sort_gives_the_cpus_sums() {
     let by_rank = Tuning { few_indices: usize::MAX, ..Tuning::LARGE_GPU };
     let by_digit = Tuning { few_indices: 0, ..Tuning::LARGE_GPU };
@@ -31,6 +32,7 @@ fn every_sort_gives_the_cpus_sums() {
 
 /// A reduction that stores its blocks and their winners binds the most buffers.
 #[test]
+#[ignore = "needs a GPU"]
 fn reductions_in_stored_blocks_give_the_cpus_results() {
     let tuning = Tuning { few_indices: 0, ..Tuning::LARGE_GPU };
     for fixture in Fixture::reductions([2, 3, 4], 300, DType::I32) {

@@ -14,6 +14,7 @@ use crate::gpu::tuning::Tuning;
 const SMALL_GPU: Limits = Limits { cubes_per_axis: 7, ..Limits::MINIMUM };
 
 #[test]
+#[ignore = "needs a GPU"]
 fn the_minimum_limits_change_no_result() {
     let sums = [[5, 4500, 1], [1, 140_000, 1], [70, 100, 1], [2, 9000, 9]];
     let sums = sums.map(|shape| Fixture::scan(OperatorId::Sum, shape, DType::F32, None));
@@ -25,6 +26,7 @@ fn the_minimum_limits_change_no_result() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn a_selective_scan_takes_fewer_states_at_a_time_if_a_buffer_is_small() {
     let limits = |buffer_bytes: u64| Limits { buffer_bytes, ..SMALL_GPU };
     for fixture in Fixture::selective([1100, 2, 6], BoolStore::U32) {
@@ -40,6 +42,7 @@ fn a_selective_scan_takes_fewer_states_at_a_time_if_a_buffer_is_small() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn an_operator_with_more_tensors_than_bindings_takes_several_launches() {
     let fixture = Fixture::scan(
         OperatorId::RecurrenceGradient,
@@ -55,8 +58,8 @@ fn an_operator_with_more_tensors_than_bindings_takes_several_launches() {
 }
 
 /// CubeCL folds a selection with a known condition, and may then keep a variable in place of its value.
-#[cfg(feature = "flex")]
 #[test]
+#[ignore = "needs a GPU"]
 fn a_kernel_that_is_compiled_for_its_options_gives_the_cpus_results() {
     let limits =
         Limits { tuning: Tuning { specialised_from: 0, ..Tuning::LARGE_GPU }, ..real_limits() };
@@ -79,6 +82,7 @@ fn a_kernel_that_is_compiled_for_its_options_gives_the_cpus_results() {
 
 /// By default only tensors of gigabytes get spans of several tiles, or long lanes in one span.
 #[test]
+#[ignore = "needs a GPU"]
 fn every_length_of_span_gives_the_same_sums() {
     let long_spans = Tuning { enough_cubes: usize::MAX, plenty_of_cubes: 1, ..Tuning::LARGE_GPU };
     let whole_lanes = Tuning { enough_cubes: 1, ..Tuning::LARGE_GPU };
@@ -95,6 +99,7 @@ fn every_length_of_span_gives_the_same_sums() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn an_input_is_reused_only_by_the_stream_that_allocated_it() {
     let fixture = Fixture::scan(OperatorId::Sum, [1, 8, 1], DType::F32, None);
     let specs = fixture.outputs();

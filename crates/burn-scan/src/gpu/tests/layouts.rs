@@ -32,6 +32,7 @@ pub(super) fn both_ways(shape: [usize; 3], dtype: DType) -> [Fixture; 2] {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn narrow_columns_and_halves_move_16_bytes_at_a_time() {
     for (shape, dtype) in [
         ([3, 600, 2], DType::F32),
@@ -50,6 +51,7 @@ fn narrow_columns_and_halves_move_16_bytes_at_a_time() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn wide_columns_are_read_a_cache_line_at_a_time() {
     for (shape, dtype) in [([2, 600, 67], DType::F32), ([1, 9000, 70], DType::F16)] {
         for fixture in both_ways(shape, dtype) {
@@ -61,6 +63,7 @@ fn wide_columns_are_read_a_cache_line_at_a_time() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn an_input_that_is_read_ahead_keeps_its_vectors() {
     for shape in [[2, 4500, 1], [2, 600, 6]] {
         let fixture =

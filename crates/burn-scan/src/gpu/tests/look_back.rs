@@ -60,6 +60,7 @@ fn without_fallback(
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn a_look_back_gives_the_sums_of_two_passes() {
     for shape in SHAPES {
         let fixture = Fixture::scan(OperatorId::Sum, shape, DType::F32, None);
@@ -72,6 +73,7 @@ fn a_look_back_gives_the_sums_of_two_passes() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn a_look_back_whose_every_cube_stalls_gives_the_same_sums() {
     for shape in SHAPES {
         let fixture = Fixture::scan(OperatorId::Sum, shape, DType::F32, None);
@@ -84,6 +86,7 @@ fn a_look_back_whose_every_cube_stalls_gives_the_same_sums() {
 
 /// However cubes are scheduled, each attempt completes at least one more level of totals.
 #[test]
+#[ignore = "needs a GPU"]
 fn a_look_back_whose_totals_arrive_needs_no_fallback() {
     for shape in SHAPES {
         let fixture = Fixture::scan(OperatorId::Sum, shape, DType::F32, None);
@@ -96,6 +99,7 @@ fn a_look_back_whose_totals_arrive_needs_no_fallback() {
 
 /// A total with the bits that mean "absent" is, to every other cube, one whose cube never runs.
 #[test]
+#[ignore = "needs a GPU"]
 fn a_total_that_never_arrives_holds_back_its_tile_and_the_later_ones() {
     let shape = SHAPES[0];
     let mut fixture = Fixture::scan(OperatorId::Sum, shape, DType::F32, None);

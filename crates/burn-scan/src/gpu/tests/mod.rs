@@ -1,19 +1,17 @@
 //! Tests that choose a device's limits and tuning, which the public API does not allow.
 
 mod emitter;
-#[cfg(feature = "flex")]
 mod index;
 mod kernels;
-#[cfg(feature = "flex")]
 mod layouts;
 mod look_back;
-#[cfg(feature = "flex")]
 mod padded_rows;
 mod planner;
-#[cfg(feature = "flex")]
 mod properties;
+#[cfg(feature = "_record")]
+mod recorded;
 mod sources;
-#[cfg(all(feature = "autotune", feature = "flex"))]
+#[cfg(feature = "autotune")]
 mod tune;
 
 use burn_core::backend::ops::FloatTensorOps;
@@ -66,7 +64,6 @@ fn real_limits() -> Limits {
 }
 
 /// The public tests hold these results to plain loops.
-#[cfg(feature = "flex")]
 fn on_cpu(fixture: &Fixture) -> Vec<TensorData> {
     use burn_core::tensor::{BoolStore, DType};
 
@@ -82,7 +79,6 @@ fn on_cpu(fixture: &Fixture) -> Vec<TensorData> {
 }
 
 /// By `==`, since the sign of a zero is not promised.
-#[cfg(feature = "flex")]
 fn are_equal(got: &[TensorData], expected: &[TensorData]) -> bool {
     let equal =
         |(got, expected): (&TensorData, &TensorData)| got.iter::<f64>().eq(expected.iter::<f64>());

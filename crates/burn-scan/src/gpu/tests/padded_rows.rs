@@ -67,6 +67,7 @@ fn assert_close(fixture: &Fixture) {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn padded_lanes_keep_their_vectors_and_are_reused() {
     // A ragged row has no vectors, padded or not.
     for (len, vector) in [(4500, 4), (4501, 1)] {
@@ -85,6 +86,7 @@ fn padded_lanes_keep_their_vectors_and_are_reused() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn sums_of_padded_columns_are_exact_under_each_strategy() {
     let split = Tuning { short_span: 1, specialised_from: 0, ..Tuning::LARGE_GPU };
     let look_back = Tuning { uncached_cubes: 1, lag: 2, ..split };
@@ -100,6 +102,7 @@ fn sums_of_padded_columns_are_exact_under_each_strategy() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn every_operator_skips_the_padding_of_each_input() {
     for operator in OperatorId::of_floats() {
         let mut fixture = Fixture::scan(operator, [2, 40, 5], DType::F32, Some(BoolStore::U32));
@@ -112,6 +115,7 @@ fn every_operator_skips_the_padding_of_each_input() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn indexing_skips_the_padding() {
     // Without a sort, with a sort by rank, and with a radix sort.
     for (items, columns) in [(9, 5), (300, 12), (9000, 3)] {

@@ -26,6 +26,7 @@ fn shapes() -> impl Iterator<Item = [usize; 3]> {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn every_plan_covers_its_lanes_within_the_limits() {
     for (limits, shape) in shapes().flat_map(|shape| [(Limits::MINIMUM, shape), (LARGE_GPU, shape)])
     {
@@ -65,6 +66,7 @@ fn every_plan_covers_its_lanes_within_the_limits() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn each_level_of_totals_has_room_for_its_nodes() {
     for spans in (1..5000).chain(shapes().map(|shape| shape[1])) {
         for level in 0..8 {
@@ -75,6 +77,7 @@ fn each_level_of_totals_has_room_for_its_nodes() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn small_tensors_take_one_launch() {
     for shape in [[32, 512, 1], [8, 8192, 16], [1, 50257, 1]] {
         assert_eq!(Plan::new(&lanes(shape), F32_SUM, LARGE_GPU).spans, 1);
@@ -82,6 +85,7 @@ fn small_tensors_take_one_launch() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn large_sums_make_one_pass_over_memory() {
     let few_lanes = [[1, 1 << 27, 1], [8, 1 << 24, 1], [1, 1 << 24, 8]];
     let many_lanes = [[4096, 32768, 1], [1 << 21, 64, 1], [32, 4096, 1024], [2664, 50257, 1]];
@@ -98,6 +102,7 @@ fn large_sums_make_one_pass_over_memory() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn only_a_sum_in_one_word_takes_a_look_back() {
     for problem in [
         Problem { fixed_order: false, ..F32_SUM },
@@ -110,6 +115,7 @@ fn only_a_sum_in_one_word_takes_a_look_back() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn what_a_device_cannot_hold_or_address_is_refused() {
     let refusal = |limits: Limits, shape: [usize; 2], dtype: DType| {
         let specs = [Spec { shape: Shape::new(shape), dtype }];

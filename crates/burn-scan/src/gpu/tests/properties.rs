@@ -14,6 +14,7 @@ const TUNINGS: [Tuning; 3] =
     [Tuning { uncached_cubes: 1, lag: 2, ..SPLIT }, Tuning { plenty_of_cubes: 1, ..SPLIT }, SPLIT];
 
 #[test]
+#[ignore = "needs a GPU"]
 fn split_lanes_give_the_cpus_results() {
     let sums = std::iter::repeat_n(OperatorId::Sum, 6);
     for (seed, operator) in OperatorId::of_floats().chain(sums).enumerate() {

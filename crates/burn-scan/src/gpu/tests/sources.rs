@@ -1,9 +1,5 @@
 //! The kernels as CUDA, HIP and Metal source, through CubeCL's C++ compiler.
 
-use std::collections::BTreeSet;
-use std::fs;
-use std::path::PathBuf;
-
 use burn_core::tensor::{BoolStore, DType, Shape};
 use burn_cubecl::{CubeDevice, tensor::CubeTensor};
 use cubecl::client::Client;
@@ -11,27 +7,25 @@ use cubecl::zspace::{Strides, metadata::Metadata};
 use cubecl::{Compiler, CubeKernel};
 use cubecl_cpp::shared::{CompilationOptions, CppCompiler, CppSupportedFeatures};
 use cubecl_cpp::target::{Cuda, Hip, Metal};
-use rayon::prelude::*;
 
 use super::{LARGE_GPU, emitter, upload};
 use crate::algebra::OperatorId;
 use crate::call::fixtures::Fixture;
+use crate::call::refusal::Result;
 use crate::call::{Call, Spec};
-use crate::gpu::record::{FILE, Input, Record};
+use crate::gpu::record::{Input, Record};
 
 /// A dtype that the tests use on wgpu, and one that only these runtimes have.
-const STAND_INS: [(DType, DType); 5] = [
+pub(super) const STAND_INS: [(DType, DType); 5] = [
     (DType::F16, DType::BF16),
     (DType::I64, DType::I8),
     (DType::I64, DType::I16),
     (DType::U64, DType::U8),
     (DType::U64, DType::U16),
 ];
-/// These runtimes store a Bool in a byte.
-const BOOLS: (DType, DType) = (DType::Bool(BoolStore::U32), DType::Bool(BoolStore::U8));
 
 /// `None` if the call has no `from`.
-fn with_dtype(record: &Record, (from, to): (DType, DType)) -> Option<Record> {
+pub(super) fn with_dtype(record: &Record, (from, to): (DType, DType)) -> Option<Record> {
     let mut record = record.clone();
     let output = match &mut record.call {
         Call::Scan(call) => Some(&mut call.dtype),
@@ -59,7 +53,7 @@ fn tensor(input: &Input, client: &Client) -> CubeTensor {
 }
 
 /// Launches a call's kernels, and gives whether it has an f64.
-fn replay(record: &Record, client: &Client) -> bool {
+pub(super) fn replay(record: &Record, client: &Client) -> Result<bool> {
     let inputs = Vec::from_iter(record.inputs.iter().map(|input| tensor(input, client)));
     let held = inputs.iter().zip(&record.inputs).filter(|(_, input)| !input.is_owned);
     let _held = Vec::from_iter(held.map(|(tensor, _)| tensor.clone()));
@@ -68,14 +62,13 @@ fn replay(record: &Record, client: &Client) -> bool {
     let call = record.call;
     let specs = Vec::from_iter(inputs.iter().map(Spec::of));
     let outputs = call.outputs(&specs).expect("a valid call");
-    // Some tests ask for more scratch than their limits allow.
-    let _refusal = crate::gpu::run(&call, inputs, &outputs, record.limits.untuned());
+    crate::gpu::run(&call, inputs, &outputs, record.limits.untuned())?;
     client.exclusive(|| ()).expect("a working device");
-    specs.iter().chain(&outputs).any(|spec| spec.dtype == DType::F64)
+    Ok(specs.iter().chain(&outputs).any(|spec| spec.dtype == DType::F64))
 }
 
 /// A file's extension, and its text. The options are those of each runtime on a recent GPU.
-fn sources(kernel: &dyn CubeKernel, has_f64: bool) -> Vec<(&'static str, String)> {
+pub(super) fn sources(kernel: &dyn CubeKernel, has_f64: bool) -> Vec<(&'static str, String)> {
     fn emit<C: Compiler<CompilationOptions = CompilationOptions> + Default>(
         kernel: &dyn CubeKernel,
         supports_features: CppSupportedFeatures,
@@ -98,6 +91,7 @@ fn sources(kernel: &dyn CubeKernel, has_f64: bool) -> Vec<(&'static str, String)
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn a_scan_and_a_sum_at_indices_of_bf16_are_emitted() {
     let (client, kernels) = emitter::open(0);
     for fixture in [
@@ -105,7 +99,7 @@ fn a_scan_and_a_sum_at_indices_of_bf16_are_emitted() {
         Fixture::add([1, 300, 4], 9000, DType::F16),
     ] {
         let record = Record::new(&fixture.call, &upload(&fixture), LARGE_GPU);
-        replay(&with_dtype(&record, STAND_INS[0]).expect("halves"), &client);
+        replay(&with_dtype(&record, STAND_INS[0]).expect("halves"), &client).expect("no refusal");
         let emitted =
             Vec::from_iter(kernels.try_iter().flat_map(|kernel| sources(&*kernel, false)));
         for (extension, bf16) in
@@ -116,31 +110,4 @@ fn a_scan_and_a_sum_at_indices_of_bf16_are_emitted() {
             assert!(emitted.iter().any(has_bf16), "{extension}, {:?}", fixture.call);
         }
     }
-}
-
-#[test]
-#[ignore = "`.ci/kernels` records the calls, runs this and compiles what it writes"]
-fn every_recorded_call_is_emitted() {
-    let file = PathBuf::from(std::env::var_os(FILE).expect(FILE));
-    let text = fs::read_to_string(&file).expect("records");
-    let (client, received) = emitter::open(1);
-    let mut kernels = Vec::new();
-    for line in BTreeSet::from_iter(text.lines()) {
-        let record: Record = serde_json::from_str(line).expect("a record");
-        let record = with_dtype(&record, BOOLS).unwrap_or(record);
-        let others = STAND_INS.map(|dtypes| with_dtype(&record, dtypes));
-        for record in others.iter().flatten().chain([&record]) {
-            let has_f64 = replay(record, &client);
-            kernels.extend(received.try_iter().map(|kernel| (kernel, has_f64)));
-        }
-    }
-    assert!(!kernels.is_empty(), "{file:?} has no calls");
-    println!("{} kernels", kernels.len());
-    kernels.par_iter().enumerate().for_each(|(number, (kernel, has_f64))| {
-        let name = kernel.name().split('<').next().and_then(|path| path.rsplit("::").next());
-        for (extension, source) in sources(&**kernel, *has_f64) {
-            let name = format!("{}-{number}.{extension}", name.expect("a name"));
-            fs::write(file.with_file_name(name), source).expect("a writable folder");
-        }
-    });
 }

@@ -47,6 +47,7 @@ fn for_each_candidate(fixture: &Fixture, tuning: Tuning, mut check: impl FnMut(u
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn every_candidate_of_a_scan_gives_the_cpus_results_and_its_trial_changes_no_input() {
     let mut tried = BTreeSet::new();
     for fixture in [
@@ -72,6 +73,7 @@ fn every_candidate_of_a_scan_gives_the_cpus_results_and_its_trial_changes_no_inp
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn every_candidate_of_a_sort_gives_the_cpus_sums() {
     let fixture = Fixture::add([1, 70_000, 4], 9001, DType::F32);
     for (name, adjust) in index::tune::CANDIDATES {
@@ -81,6 +83,7 @@ fn every_candidate_of_a_sort_gives_the_cpus_sums() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn the_call_that_tunes_gives_the_cpus_results() {
     for fixture in [
         Fixture::scan(OperatorId::Sum, [2, 90_000, 1], DType::F32, None),
@@ -91,6 +94,7 @@ fn the_call_that_tunes_gives_the_cpus_results() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn a_small_call_has_no_candidates_and_nor_has_one_whose_bits_could_change() {
     for (operator, tuning) in [
         (OperatorId::Sum, Tuning { tuned_from: Tuning::LARGE_GPU.tuned_from, ..EAGER }),
@@ -106,6 +110,7 @@ fn a_small_call_has_no_candidates_and_nor_has_one_whose_bits_could_change() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn a_class_is_timed_once_and_not_while_a_graph_is_captured() {
     static TUNER: Tuner = Tuner::new(module_path!(), &CANDIDATES);
     let fixture = Fixture::scan(OperatorId::Sum, [1, 8, 1], DType::F32, None);
