@@ -16,6 +16,6 @@ pub(crate) use backward::{Backward, Saved};
 pub(crate) use gain::Gain;
 pub(crate) use operator::{Draft, Element, Fields, Operator, fields};
 pub(crate) use operators::{OperatorId, Sum, WithOperator};
-pub(crate) use segmented::{Segmented, SegmentedDraft, State};
+pub(crate) use segmented::{Segmented, State};
 pub(crate) use signature::{MAX_FIELDS, MAX_INPUTS, MAX_OUTPUTS, Signature};
 pub(crate) use value::{MAX_POSITIONS, POSITION_BIAS, Value};

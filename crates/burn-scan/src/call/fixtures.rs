@@ -201,14 +201,18 @@ impl Fixture {
     /// The calls that are neither scans nor at indices, along dim 1 of a `shape` with 3 steps.
     #[cfg(feature = "wgpu")]
     pub fn short_calls([outer, inner]: [usize; 2]) -> [Self; 4] {
-        use crate::call::{DecodeCall, InterleaveCall, SearchCall};
+        use crate::call::{InterleaveCall, RecurrenceStepCall, SearchCall};
 
         let input = |len: usize, seed: u64| values(&[outer, len, inner], seed, DType::F32);
         let sorted = (0..outer * 3 * inner).map(|place| (place % inner) as f32 / inner as f32);
         let interleave = |splits: bool| InterleaveCall { dim: 1, ends: [1, 0], ways: 2, splits };
         [
             Self {
-                call: Call::Decode(DecodeCall { dim: 1, reverse: false, dtype: DType::F32 }),
+                call: Call::RecurrenceStep(RecurrenceStepCall {
+                    dim: 1,
+                    reverse: false,
+                    dtype: DType::F32,
+                }),
                 inputs: vec![input(3, 0), input(3, 1), input(3, 2), TensorData::from([0, 1, 2, 3])],
             },
             Self {

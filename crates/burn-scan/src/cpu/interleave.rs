@@ -11,7 +11,7 @@ use super::view::Source;
 use super::{View, with_bits};
 use crate::call::layout::DimOrder;
 use crate::call::refusal::Result;
-use crate::call::{InterleaveCall, Part, Spec};
+use crate::call::{InterleaveCall, Spec, StridedSteps};
 
 /// A shorter row takes less time to copy than to find in a view.
 const LONG_ROW: usize = 32;
@@ -42,10 +42,15 @@ pub(super) fn run(
 }
 
 /// From the whole to each part's output if it `splits`, and else from a part to the whole.
-fn copy<T: Number>(source: &Source<T>, parts: &[(Part, &Output)], order: &DimOrder, splits: bool) {
+fn copy<T: Number>(
+    source: &Source<T>,
+    parts: &[(StridedSteps, &Output)],
+    order: &DimOrder,
+    splits: bool,
+) {
     let inner = order.inner;
     let dense = (inner < LONG_ROW).then(|| source.to_dense());
-    for &(Part { first, count, stride }, output) in parts {
+    for &(StridedSteps { first, count, stride }, output) in parts {
         for_each_range(
             order.outer * count,
             inner,

@@ -1,7 +1,6 @@
 //! Kernels on host memory, shared by every CPU backend. They may use `call` and `algebra`.
 
 mod convert;
-mod decode;
 mod float_bits;
 pub mod force;
 mod grid;
@@ -13,6 +12,7 @@ mod offsets;
 mod output;
 mod parallel;
 mod prefetch;
+mod recurrence_step;
 mod scan;
 mod scratch;
 mod search;
@@ -57,7 +57,7 @@ pub(crate) fn run<T: HostTensor>(
         Call::Reduce(call) => index::reduce(call, &views, outputs, simd_level)?,
         Call::Search(call) => vec![search::run(call, &views, &outputs[0], simd_level)?],
         Call::Offsets(call) => vec![offsets::mark(call, &views[0], &outputs[0], simd_level)?],
-        Call::Decode(call) => decode::run(call, &views, outputs, simd_level)?,
+        Call::RecurrenceStep(call) => recurrence_step::run(call, &views, outputs, simd_level)?,
         Call::Interleave(call) => interleave::run(call, &views, outputs, simd_level)?,
         Call::Selective(call) => selective::run(call, &views, outputs, simd_level)?,
         Call::CheckOffsets(call) => {

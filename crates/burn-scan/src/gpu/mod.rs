@@ -3,7 +3,6 @@
 //! They may use `call` and `algebra`.
 
 mod check_offsets;
-mod decode;
 mod float_bits;
 mod index;
 mod interleave;
@@ -16,6 +15,7 @@ mod opaque;
 mod poison;
 #[cfg(any(feature = "_record", all(test, feature = "_gpu-tests")))]
 mod record;
+mod recurrence_step;
 mod scan;
 mod search;
 mod selective;
@@ -60,7 +60,7 @@ pub(crate) fn run(
         Call::Reduce(call) => index::reduce(call, &inputs, outputs, limits),
         Call::Search(call) => vec![search::run(call, &inputs, &outputs[0], limits)],
         Call::Offsets(call) => vec![offsets::mark(call, &inputs[0], &outputs[0], limits)],
-        Call::Decode(call) => decode::run(call, &inputs, outputs, limits),
+        Call::RecurrenceStep(call) => recurrence_step::run(call, &inputs, outputs, limits),
         Call::Interleave(call) => interleave::run(call, &inputs, outputs, limits),
         Call::Selective(call) => selective::run(call, &inputs, outputs, limits)?,
         Call::CheckOffsets(call) => vec![check_offsets::run(call, &inputs, limits)],

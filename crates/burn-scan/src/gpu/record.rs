@@ -10,6 +10,7 @@ use super::tensor::sizes;
 use crate::call::Call;
 
 /// The variable that names the file of records, one in each line.
+#[cfg(feature = "_record")]
 pub(super) const FILE: &str = "BURN_SCAN_RECORDS";
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -5,31 +5,49 @@ use burn_cubecl::fusion::{
     CubeFusionHandle, CubeOptimization, FallbackOperation, FusedOperation, FusionCubeRuntime,
 };
 use burn_fusion::stream::Context;
-use burn_fusion::{FuserStatus, FusionRuntime, NumOperations};
+use burn_fusion::{FuserStatus, FusionRuntime, NumOperations, Optimization};
 use burn_ir::OperationIr;
+use serde::{Deserialize, Serialize};
 
 use super::replacement::Replacement;
 
 pub(super) struct Claimed {
     device: CubeDevice,
-    operations: Vec<OperationIr>,
     steps: Vec<Step>,
 }
 
 impl Claimed {
+    pub fn plan(mut operations: &[OperationIr], device: &CubeDevice) -> Self {
+        let mut steps = Vec::new();
+        while !operations.is_empty() {
+            let step = Step::plan(operations, device);
+            operations = &operations[step.len()..];
+            steps.push(step);
+        }
+        Self { device: device.clone(), steps }
+    }
+
     /// Leaves the last operation in the queue if it is unfused, since it may fuse with the next.
     pub fn release_unfused_end(&mut self) {
         if let [_, .., Step::Unfused] = self.steps[..] {
             self.steps.pop();
-            self.operations.pop();
         }
     }
 }
 
-enum Step {
+#[derive(Serialize, Deserialize)]
+pub(super) enum Step {
     Replaced(Box<Replacement>),
-    Fused(CubeOptimization),
     Unfused,
+    /// A fused step of a plan that was saved. It is restored when it first runs, because Burn holds the
+    /// lock that this needs while it restores the plan itself.
+    Saved {
+        bytes: Vec<u8>,
+        len: usize,
+        max_relative_shape_id: Option<usize>,
+    },
+    #[serde(skip)]
+    Fused(CubeOptimization),
 }
 
 impl Step {
@@ -53,24 +71,49 @@ impl Step {
     }
 
     fn len(&self) -> usize {
-        if let Self::Fused(fused) = self { fused.len() } else { 1 }
+        match self {
+            Self::Fused(fused) => fused.len(),
+            Self::Saved { len, .. } => *len,
+            Self::Replaced(_) | Self::Unfused => 1,
+        }
+    }
+
+    fn max_relative_shape_id(&self) -> Option<usize> {
+        match self {
+            Self::Fused(fused) => fused.max_relative_shape_id(),
+            Self::Saved { max_relative_shape_id, .. } => *max_relative_shape_id,
+            Self::Replaced(_) | Self::Unfused => None,
+        }
+    }
+
+    fn saved(&self) -> Self {
+        let bytes = match self {
+            Self::Replaced(replacement) => return Self::Replaced(replacement.clone()),
+            Self::Unfused => return Self::Unfused,
+            Self::Saved { bytes, .. } => bytes.clone(),
+            Self::Fused(fused) => postcard::to_allocvec(&fused.to_state()).expect("plain data"),
+        };
+        Self::Saved { bytes, len: self.len(), max_relative_shape_id: self.max_relative_shape_id() }
+    }
+
+    fn restore(&mut self, device: &CubeDevice) {
+        if let Self::Saved { bytes, .. } = self {
+            let state = postcard::from_bytes(bytes).expect("a plan that this version saved");
+            *self = Self::Fused(Optimization::<FusionCubeRuntime>::from_state(device, state));
+        }
     }
 }
 
 impl FusedOperation for Claimed {
     const NAME: &'static str = "burn_scan";
-    type State = Vec<OperationIr>;
+    type State = Vec<Step>;
 
     fn num_ops_fused(&self) -> usize {
-        self.operations.len()
+        self.steps.iter().map(Step::len).sum()
     }
 
     fn max_relative_shape_id(&self) -> Option<usize> {
-        let of_step = |step: &Step| match step {
-            Step::Fused(fused) => fused.max_relative_shape_id(),
-            _ => None,
-        };
-        self.steps.iter().filter_map(of_step).max()
+        self.steps.iter().filter_map(Step::max_relative_shape_id).max()
     }
 
     fn run(
@@ -80,6 +123,7 @@ impl FusedOperation for Claimed {
     ) {
         let mut first = 0;
         for step in &mut self.steps {
+            step.restore(&self.device);
             match step {
                 Step::Fused(fused) => fused.run(context, &|place| fallback(first + place)),
                 Step::Replaced(replacement) if replacement.run(context, &self.device) => {}
@@ -90,16 +134,37 @@ impl FusedOperation for Claimed {
     }
 
     fn to_state(&self) -> Self::State {
-        self.operations.clone()
+        self.steps.iter().map(Step::saved).collect()
     }
 
-    fn from_state(device: &CubeDevice, operations: Self::State) -> Self {
-        let (mut steps, mut rest) = (Vec::new(), &operations[..]);
-        while !rest.is_empty() {
-            let step = Step::plan(rest, device);
-            rest = &rest[step.len()..];
-            steps.push(step);
-        }
-        Self { device: device.clone(), operations, steps }
+    fn from_state(device: &CubeDevice, steps: Self::State) -> Self {
+        Self { device: device.clone(), steps }
     }
+}
+
+#[cfg(feature = "_gpu-tests")]
+#[test]
+#[ignore = "needs a GPU"]
+fn a_saved_plan_is_restored_with_its_steps() {
+    use burn_core::tensor::{DType, Shape};
+    use burn_ir::{DimOpIr, FloatOperationIr, NumericOperationIr, TensorId, TensorIr};
+    use burn_ir::{TensorStatus, UnaryOpIr};
+
+    assert!(super::register());
+    let output = |id: u64| TensorIr::uninit(TensorId::new(id), Shape::new([1]), DType::F32);
+    let input = |id: u64| TensorIr { status: TensorStatus::ReadWrite, ..output(id) };
+    let exp = |id: u64| {
+        let operands = UnaryOpIr { input: input(id), out: output(id + 1) };
+        OperationIr::Float(DType::F32, FloatOperationIr::Exp(operands))
+    };
+    let cumsum = NumericOperationIr::CumSum(DimOpIr { input: input(2), out: output(3), axis: 0 });
+    let device = CubeDevice::default();
+    let plan = [exp(0), exp(1), OperationIr::NumericFloat(DType::F32, cumsum)];
+    let saved = CubeOptimization::new(Claimed::plan(&plan, &device)).to_state();
+
+    let mut steps: Vec<Step> = saved.decode();
+    steps[0].restore(&device);
+    assert!(matches!(&steps[..], [Step::Fused(fused), Step::Replaced(_)] if fused.len() == 2));
+    let restored: CubeOptimization = Optimization::<FusionCubeRuntime>::from_state(&device, saved);
+    assert_eq!(restored.len(), plan.len());
 }

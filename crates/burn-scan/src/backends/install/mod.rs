@@ -13,9 +13,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use burn_cubecl::CubeDevice;
-use burn_cubecl::fusion::{
-    self, CubeFuser, CubeOptimization, FusedOperation, OptimizationProvider,
-};
+use burn_cubecl::fusion::{self, CubeFuser, CubeOptimization, OptimizationProvider};
 use burn_fusion::{FuserProperties, FuserStatus, OperationFuser};
 use burn_ir::OperationIr;
 
@@ -71,7 +69,7 @@ impl OperationFuser<CubeOptimization> for Fuser {
     }
 
     fn finish(&mut self) -> CubeOptimization {
-        let mut claimed = Claimed::from_state(&self.device, self.seen.clone());
+        let mut claimed = Claimed::plan(&self.seen, &self.device);
         if self.seen.last().map(last_output)
             == Some(self.search.last_output.load(Ordering::Relaxed))
         {

@@ -12,6 +12,7 @@ use burn_ir::{
 };
 use cubecl::features::AtomicUsage;
 use cubecl::ir::Type;
+use serde::{Deserialize, Serialize};
 
 use crate::algebra::OperatorId;
 use crate::backends::ScanBackend;
@@ -20,9 +21,10 @@ use crate::call::{Call, Dims, IndexRule, ReduceCall, Reduction, ScanCall, Spec};
 use crate::gpu::{self, Limits};
 
 /// The tensors are Fusion's relative ones, so one replacement serves every size.
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Replacement {
     /// Burn's name for the operation.
-    name: &'static str,
+    name: String,
     call: Call,
     inputs: Vec<TensorIr>,
     output: TensorIr,
@@ -34,7 +36,7 @@ impl Replacement {
         let rule = IndexRule { ignores_out_of_range: true, ..IndexRule::default() };
         let add =
             |name: &'static str, dim: usize, inputs: [&TensorIr; 3], output: &TensorIr| Self {
-                name,
+                name: name.into(),
                 call: Call::Reduce(ReduceCall {
                     reduction: Reduction::ADD,
                     dim,
@@ -58,7 +60,7 @@ impl Replacement {
                 let dims = Dims::resolve(&[scan.axis as isize], scan.input.shape.rank()).ok()?;
                 let call = Call::Scan(ScanCall::new(operator, dims, scan.out.dtype));
                 Some(Self {
-                    name,
+                    name: name.into(),
                     call,
                     inputs: vec![scan.input.clone()],
                     output: scan.out.clone(),
@@ -101,7 +103,7 @@ impl Replacement {
             Call::Scan(ScanCall { operator: OperatorId::Product, dims, .. }) => {
                 gpu::loop_product::run(&inputs[0], dims, &outputs[0], limits)
             }
-            call => or_panic(self.name, gpu::run(&call, inputs, &outputs, limits)).swap_remove(0),
+            call => or_panic(&self.name, gpu::run(&call, inputs, &outputs, limits)).swap_remove(0),
         };
         context.handles.register_handle(context.tensors[&self.output.id].id, output.into());
         true

@@ -22,7 +22,7 @@ pub(crate) struct InterleaveCall {
 
 /// The steps of the whole that a part has.
 #[derive(Clone, Copy)]
-pub(crate) struct Part {
+pub(crate) struct StridedSteps {
     pub first: usize,
     pub count: usize,
     pub stride: usize,
@@ -30,12 +30,14 @@ pub(crate) struct Part {
 
 impl InterleaveCall {
     /// For a whole of `len` steps.
-    pub fn parts(&self, len: usize) -> impl Iterator<Item = Part> {
+    pub fn parts(&self, len: usize) -> impl Iterator<Item = StridedSteps> {
         let Self { ends: [before, after], ways, .. } = *self;
-        let end =
-            |first: usize, count: usize| (count > 0).then_some(Part { first, count, stride: 1 });
+        let end = |first: usize, count: usize| {
+            (count > 0).then_some(StridedSteps { first, count, stride: 1 })
+        };
         let count = (len - before - after) / ways;
-        let middle = (0..ways).map(move |way| Part { first: before + way, count, stride: ways });
+        let middle =
+            (0..ways).map(move |way| StridedSteps { first: before + way, count, stride: ways });
         end(0, before).into_iter().chain(middle).chain(end(len - after, after))
     }
 
@@ -47,7 +49,7 @@ impl InterleaveCall {
                 && middle.is_some_and(|steps| steps % self.ways == 0),
             "{len} steps do not fit {self:?}"
         );
-        let describe = |part: Part| {
+        let describe = |part: StridedSteps| {
             let mut spec = whole.clone();
             spec.shape[self.dim] = part.count;
             spec

@@ -1,10 +1,10 @@
 //! The families of calls, a file for each.
 
 mod check_offsets;
-mod decode;
 mod index;
 mod interleave;
 mod offsets;
+mod recurrence_step;
 mod reduce;
 mod scan;
 mod search;
@@ -17,10 +17,10 @@ use std::ops::Deref;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use check_offsets::CheckOffsetsCall;
-pub(crate) use decode::DecodeCall;
 pub(crate) use index::{IndexAction, IndexCall};
-pub(crate) use interleave::{InterleaveCall, Part};
+pub(crate) use interleave::{InterleaveCall, StridedSteps};
 pub(crate) use offsets::OffsetsCall;
+pub(crate) use recurrence_step::RecurrenceStepCall;
 pub(crate) use reduce::ReduceCall;
 pub(crate) use scan::ScanCall;
 pub(crate) use search::SearchCall;
@@ -74,7 +74,7 @@ register! {
     Index(IndexCall),
     Reduce(ReduceCall),
     Search(SearchCall),
-    Decode(DecodeCall),
+    RecurrenceStep(RecurrenceStepCall),
     Selective(SelectiveCall),
     Interleave(InterleaveCall),
     CheckOffsets(CheckOffsetsCall),

@@ -135,11 +135,9 @@ impl<V: Quads> RowKernel<V> {
         let states = States::<Sum, V::Element, false>::new(zero, [zero; 2]);
         let (sums, totals) = (leaves.sums.as_chunks::<4>().0, leaves.totals.as_chunks::<4>().0);
         for (quad, (sums, totals)) in (0..count / 4).zip(sums.iter().zip(totals)) {
-            let mut lowest = levels[0];
-            let earlier = four!(|leaf| {
-                let before = lowest;
-                lowest = lowest.plus(totals[leaf]);
-                before
+            let mut earlier = [levels[0]; 4];
+            four!(|leaf| if leaf > 0 {
+                earlier[leaf] = earlier[leaf - 1].plus(totals[leaf - 1]);
             });
             if let Some(output) = output {
                 prefetch.lines(size_of::<V::Element>() / 2);

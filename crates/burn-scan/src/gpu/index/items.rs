@@ -3,7 +3,7 @@
 use cubecl::prelude::*;
 use cubecl::std::FastDivmod;
 
-use super::Job;
+use super::IndexJob;
 use super::bounds::Bounds;
 use crate::gpu::view::FlatView;
 
@@ -23,7 +23,7 @@ pub(super) struct Items<I: Numeric> {
     shared: bool,
 }
 
-impl Job<'_> {
+impl IndexJob<'_> {
     pub(super) fn bind_items<I: Numeric>(&self, vector: usize, vectors: usize) -> ItemsLaunch<I> {
         let (width, count) = (self.inner / vector, self.items);
         let indices = self.indices.view(1);

@@ -7,7 +7,7 @@ use burn_core::tensor::DType;
 use burn_cubecl::tensor::CubeTensor;
 use cubecl::prelude::*;
 
-use super::Job;
+use super::IndexJob;
 use super::bounds::{Bounds, bind_bounds};
 use crate::call::IndexRule;
 use crate::gpu::tensor::{FlatTensor, scratch};
@@ -20,7 +20,7 @@ pub(super) struct Sorted {
 }
 
 impl Sorted {
-    pub fn new(job: &Job) -> Self {
+    pub fn new(job: &IndexJob) -> Self {
         let list = || scratch(job.indices.tensor, job.indices.elements(), DType::U32);
         Self { rows: list(), items: list() }
     }
@@ -39,7 +39,7 @@ pub(super) struct Keys<I: Numeric> {
 }
 
 /// The keys that a pass has left in `from`, or else those of the job's indices.
-pub(super) fn keys<I: Numeric>(job: &Job, from: Option<&Sorted>) -> KeysLaunch<I> {
+pub(super) fn keys<I: Numeric>(job: &IndexJob, from: Option<&Sorted>) -> KeysLaunch<I> {
     let indices =
         from.map_or_else(|| job.indices.view(1), |from| FlatTensor::list(&from.rows).view(1));
     let in_order = from.is_some() || job.shared || job.inner == 1;

@@ -26,7 +26,7 @@ use fill::Fill;
 use total::Target;
 
 /// A table of `[outer, rows, inner]`, and values of `[outer, items, inner]`.
-struct Job<'a> {
+struct IndexJob<'a> {
     rows: usize,
     items: usize,
     inner: usize,
@@ -37,7 +37,7 @@ struct Job<'a> {
     limits: Limits,
 }
 
-impl<'a> Job<'a> {
+impl<'a> IndexJob<'a> {
     fn new(
         indices: &'a CubeTensor,
         dim: usize,
@@ -115,7 +115,8 @@ pub(super) fn run(
         return output;
     }
     let [first, table] = [&inputs[0], &output].map(|tensor| FlatTensor::new(tensor, &order));
-    let job = |rows: usize| Job::new(&inputs[inputs.len() - 1], dim, rule, rows, &order, limits);
+    let job =
+        |rows: usize| IndexJob::new(&inputs[inputs.len() - 1], dim, rule, rows, &order, limits);
     if let IndexAction::AddToZeros { len } = action {
         let target = Target { table: &table, winners: None, reduction: Reduction::ADD };
         job(len).reduce(Some(Fill::copy(None, &table)), &first, &target);
@@ -146,7 +147,7 @@ pub(super) fn reduce(
         winners.iter().for_each(|winners| Fill::copy(None, winners).run(limits));
         let target = Target { table: &table, winners: outputs.get(1), reduction: call.reduction };
         let fill = (!in_place).then(|| Fill::copy(Some(&first), &table));
-        let job = Job::new(&inputs[2], call.dim, call.rule, order.len, &order, limits);
+        let job = IndexJob::new(&inputs[2], call.dim, call.rule, order.len, &order, limits);
         job.reduce(fill, &flat(&inputs[1]), &target);
     }
     outputs

@@ -6,7 +6,7 @@ use burn_core::tensor::{DType, Shape};
 use burn_cubecl::tensor::CubeTensor;
 use cubecl::prelude::*;
 
-use super::Job;
+use super::IndexJob;
 use super::bounds::index_types;
 use super::keys::{Keys, Sorted, keys};
 use crate::algebra::OperatorId;
@@ -22,7 +22,7 @@ const TILE: usize = UNITS * ROUNDS;
 /// A bit for each unit.
 const MASK_WORDS: usize = UNITS / 32;
 
-pub(super) fn sort(job: &Job, digit_bits: u32) -> Sorted {
+pub(super) fn sort(job: &IndexJob, digit_bits: u32) -> Sorted {
     let digit = |shift: u32| DigitLaunch::new(shift, (1 << digit_bits) - 1);
     let mut sorted = Sorted::new(job);
     sort_by_digit(job, None, &sorted, || digit(0));
@@ -36,7 +36,12 @@ pub(super) fn sort(job: &Job, digit_bits: u32) -> Sorted {
 }
 
 /// The first pass has no `from`, and reads the indices themselves.
-fn sort_by_digit(job: &Job, from: Option<&Sorted>, to: &Sorted, digit: impl Fn() -> DigitLaunch) {
+fn sort_by_digit(
+    job: &IndexJob,
+    from: Option<&Sorted>,
+    to: &Sorted,
+    digit: impl Fn() -> DigitLaunch,
+) {
     let (client, tiles) = (&to.rows.client, job.indices.elements().div_ceil(TILE));
     let key_types = types(index_types(from.map_or(job.indices.tensor.dtype, |_| DType::U32)));
     let spec = Spec { shape: Shape::new([UNITS, tiles]), dtype: DType::U32 };

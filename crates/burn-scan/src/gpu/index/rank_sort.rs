@@ -4,7 +4,7 @@
 use burn_core::tensor::DType;
 use cubecl::prelude::*;
 
-use super::Job;
+use super::IndexJob;
 use super::bounds::index_types;
 use super::fill::{Fill, Filler};
 use super::keys::{Keys, Sorted, keys};
@@ -17,7 +17,7 @@ const SHARES: usize = UNITS / ITEMS;
 /// Keys in shared memory at a time.
 const TILE: usize = 1024;
 
-pub(super) fn sort(job: &Job, fill: Option<&Fill>) -> Sorted {
+pub(super) fn sort(job: &IndexJob, fill: Option<&Fill>) -> Sorted {
     let (sorted, indices) = (Sorted::new(job), job.indices.tensor);
     let ranking = job.indices.elements().div_ceil(ITEMS);
     let [index, wide] = index_types(indices.dtype);

@@ -2,7 +2,7 @@
 
 use cubecl::prelude::*;
 
-use super::Job;
+use super::IndexJob;
 use super::bounds::index_types;
 use super::items::Items;
 use crate::gpu::limits::cube_dim;
@@ -12,7 +12,7 @@ use crate::gpu::view::FlatView;
 
 /// With a reduction's `winners`, an item reads zero where it has not won.
 pub(super) fn run(
-    job: &Job,
+    job: &IndexJob,
     table: &FlatTensor,
     winners: Option<&FlatTensor>,
     output: &FlatTensor,

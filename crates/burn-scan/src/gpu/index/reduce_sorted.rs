@@ -4,7 +4,7 @@
 use burn_core::tensor::DType;
 use cubecl::prelude::*;
 
-use super::Job;
+use super::IndexJob;
 use super::groups::{Groups, GroupsLaunch};
 use super::keys::Sorted;
 use super::total::{Table, Target, Total};
@@ -17,7 +17,7 @@ use crate::gpu::view::FlatView;
 
 /// Unless it `stores_blocks`, with a launch for each level, the unit of a group reduces them all.
 pub(super) fn run(
-    job: &Job,
+    job: &IndexJob,
     sorted: &Sorted,
     values: &FlatTensor,
     target: &Target,
@@ -50,7 +50,7 @@ pub(super) fn run(
             job.shared,
             stored_levels,
         );
-        let parts = PartsLaunch::new(
+        let parts = AddendsLaunch::new(
             values.view(vector),
             buffer(&totals),
             sequence(spills.as_ref().map(buffer)),
@@ -81,7 +81,7 @@ pub(super) fn run(
 #[cube(launch_unchecked)]
 fn reduce_groups<E: Numeric, A: Numeric, N: Size>(
     groups: &Groups,
-    parts: &mut Parts<E, A, N>,
+    parts: &mut Addends<E, A, N>,
     table: &mut Table<E, N>,
     table_vectors: usize,
     #[comptime] level: usize,
@@ -147,7 +147,7 @@ fn reduce_groups<E: Numeric, A: Numeric, N: Size>(
 
 /// What groups are made of: the items' values, and the blocks that are stored.
 #[derive(CubeType, CubeLaunch)]
-struct Parts<E: Numeric, A: Numeric, N: Size> {
+struct Addends<E: Numeric, A: Numeric, N: Size> {
     values: FlatView<E, N>,
     totals: Box<[Vector<A, N>]>,
     /// Only for a mean.
@@ -157,7 +157,7 @@ struct Parts<E: Numeric, A: Numeric, N: Size> {
 }
 
 #[cube]
-impl<E: Numeric, A: Numeric, N: Size> Parts<E, A, N> {
+impl<E: Numeric, A: Numeric, N: Size> Addends<E, A, N> {
     /// The block of `level` that starts at entry `at`, which at level 0 is the item itself.
     fn get(
         &self,

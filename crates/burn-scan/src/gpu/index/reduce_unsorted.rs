@@ -3,7 +3,7 @@
 
 use cubecl::prelude::*;
 
-use super::Job;
+use super::IndexJob;
 use super::bounds::index_types;
 use super::items::Items;
 use super::total::{Table, Target, Total};
@@ -12,7 +12,7 @@ use crate::gpu::poison::POISONED_BY_UNIT;
 use crate::gpu::tensor::{FlatTensor, types};
 use crate::gpu::view::FlatView;
 
-pub(super) fn run(job: &Job, values: &FlatTensor, target: &Target) {
+pub(super) fn run(job: &IndexJob, values: &FlatTensor, target: &Target) {
     let (vector, dtype) = (job.vector_size([values, target.table]), values.tensor.dtype);
     let [index, wide_index] = index_types(job.indices.tensor.dtype);
     let vectors = values.elements() / vector;

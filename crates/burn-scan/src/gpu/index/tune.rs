@@ -1,7 +1,7 @@
 //! Chooses the radix sort's digit by timing it. A trial sorts the call's own indices, in the
 //! memory that the call is about to take.
 
-use super::{Job, radix_sort};
+use super::{IndexJob, radix_sort};
 use crate::gpu::tune::{Candidate, Tuner};
 use crate::gpu::tuning::Tuning;
 
@@ -14,7 +14,7 @@ pub(crate) const CANDIDATES: [Candidate; 3] = [
 
 static TUNER: Tuner = Tuner::new(module_path!(), &CANDIDATES);
 
-pub(super) fn fastest_digit(job: &Job) -> u32 {
+pub(super) fn fastest_digit(job: &IndexJob) -> u32 {
     let (tuning, count) = (job.limits.tuning, job.indices.elements());
     // A key of one digit needs no second list, which a shorter digit would.
     if count < tuning.tuned_from || job.greatest_key().ilog2() < tuning.digit_bits {

@@ -5,7 +5,7 @@
 use burn_cubecl::tensor::CubeTensor;
 use cubecl::prelude::*;
 
-use super::job::{Job, Shape, channels_in_cube, rows};
+use super::job::{SelectiveJob, Shape, channels_in_cube, rows};
 use super::spans::{Span, TILE};
 use crate::gpu::math::exp;
 use crate::gpu::opaque::{opaque, zero as hidden_zero};
@@ -15,7 +15,7 @@ use crate::gpu::view::FlatView;
 /// A row for `b` at each step of a tile, and then one for `c`.
 const ROWS: usize = 2 * TILE;
 
-pub(super) fn run(job: &Job, first_state: usize, outputs: &[CubeTensor]) {
+pub(super) fn run(job: &SelectiveJob, first_state: usize, outputs: &[CubeTensor]) {
     let (u, delta, upstream) = (&job.inputs[0], &job.inputs[1], &job.inputs[5]);
     let units = channels_in_cube(job.accumulator);
     let cubes_in_group = job.sizes.channels_in_group().div_ceil(units);

@@ -34,7 +34,7 @@ pub(super) struct Layout {
     pub end: usize,
 }
 
-pub(super) struct Job<'a> {
+pub(super) struct SelectiveJob<'a> {
     pub sizes: SelectiveSizes,
     pub inputs: &'a [CubeTensor],
     pub sequences: Sequences<'a, CubeTensor>,
@@ -51,7 +51,7 @@ pub(super) fn channels_in_cube(accumulator: DType) -> usize {
     256 / accumulator.size()
 }
 
-impl<'a> Job<'a> {
+impl<'a> SelectiveJob<'a> {
     pub fn new(call: &SelectiveCall, inputs: &'a [CubeTensor], limits: Limits) -> Result<Self> {
         let (sizes, [_, last]) =
             call.describe_scan(&Vec::from_iter(inputs.iter().map(Spec::of)))?;
@@ -151,7 +151,7 @@ pub(super) fn bind_states(states: &CubeTensor) -> BufferArg {
     }
 }
 
-/// The kernels' side of a [`Job`] in one round.
+/// The kernels' side of a [`SelectiveJob`] in one round.
 #[derive(CubeType, CubeLaunch)]
 pub(super) struct Shape {
     pub table: Box<[u32]>,

@@ -22,7 +22,7 @@ use super::tensor;
 use crate::call::layout::DimOrder;
 use crate::call::refusal::Result;
 use crate::call::{SelectiveCall, Spec};
-use job::Job;
+use job::SelectiveJob;
 
 pub(super) fn run(
     call: &SelectiveCall,
@@ -30,7 +30,7 @@ pub(super) fn run(
     specs: &[Spec],
     limits: Limits,
 ) -> Result<Vec<CubeTensor>> {
-    let job = Job::new(call, inputs, limits)?;
+    let job = SelectiveJob::new(call, inputs, limits)?;
     // Each round adds to `y`, or to the gradients of `u` and `delta`, which are rounded only once.
     let summed = if job.rounds() == 1 { 0 } else { 1 + usize::from(call.gradient) };
     let output = |(place, spec): (usize, &Spec)| {

@@ -4,7 +4,7 @@ use burn_core::tensor::DType;
 use burn_cubecl::tensor::CubeTensor;
 use cubecl::prelude::*;
 
-use super::job::{Job, QUAD, Shape, bind_states, broadcast, rows};
+use super::job::{QUAD, SelectiveJob, Shape, bind_states, broadcast, rows};
 use super::spans::Span;
 use crate::gpu::limits::cube_dim;
 use crate::gpu::tensor::{buffer, element, sequence, types};
@@ -13,7 +13,7 @@ use crate::gpu::view::FlatView;
 /// The most terms that one unit sums.
 const TERMS: usize = 64;
 
-pub(super) fn parameters(job: &Job, first_state: usize) {
+pub(super) fn parameters(job: &SelectiveJob, first_state: usize) {
     let (a, b, c, restarts) =
         (&job.inputs[2], &job.inputs[3], &job.inputs[4], job.sequences.restarts);
     let count = job.layout.end - job.layout.a;
@@ -76,7 +76,7 @@ fn pack_parameters<G: Numeric, B: Numeric, C: Numeric, M: Numeric, A: Numeric>(
 }
 
 /// Writes the gradients of `a`, `b`, `c` and `initial`.
-pub(super) fn gradients(job: &Job, first_state: usize, outputs: &[CubeTensor]) {
+pub(super) fn gradients(job: &SelectiveJob, first_state: usize, outputs: &[CubeTensor]) {
     let (sizes, states, client) = (&job.sizes, job.layout.states, &job.workspace.client);
     let unpack = |output: &CubeTensor, start: usize, rows: usize, strides: [usize; 2]| {
         // SAFETY: a unit writes its own element, if it has one, from a part of these rows and strides.
@@ -121,7 +121,7 @@ pub(super) fn gradients(job: &Job, first_state: usize, outputs: &[CubeTensor]) {
 }
 
 /// Adds `terms` runs of `size` elements into the first of them, in a tree.
-fn add_up(job: &Job, start: usize, size: usize, mut terms: usize) {
+fn add_up(job: &SelectiveJob, start: usize, size: usize, mut terms: usize) {
     let mut stride = size;
     while terms > 1 {
         // SAFETY: a unit reads terms below `terms`, and overwrites the first of its own.

@@ -4,7 +4,7 @@ use burn_core::tensor::DType;
 use burn_cubecl::tensor::CubeTensor;
 use cubecl::prelude::*;
 
-use super::job::{Job, QUAD, Shape, bind_states, broadcast, rows};
+use super::job::{QUAD, SelectiveJob, Shape, bind_states, broadcast, rows};
 use super::spans::{Span, TILE};
 use crate::algebra::OperatorId;
 use crate::call::{Dims, ScanCall, Spec};
@@ -17,7 +17,7 @@ use crate::gpu::view::FlatView;
 type Quad<A> = Vector<A, Const<QUAD>>;
 
 /// The states that each span starts from, or if `backward`, their gradient at each span's end.
-pub(super) fn starts(job: &Job, first_state: usize, backward: bool) -> CubeTensor {
+pub(super) fn starts(job: &SelectiveJob, first_state: usize, backward: bool) -> CubeTensor {
     let (values, edge) = match backward {
         true => (&job.inputs[5], Some(&job.inputs[6])),
         false => (&job.inputs[0], job.sequences.state),
@@ -61,7 +61,12 @@ pub(super) fn starts(job: &Job, first_state: usize, backward: bool) -> CubeTenso
 }
 
 /// Writes `y`, or adds to that of earlier rounds, and writes the last states.
-pub(super) fn scan(job: &Job, first_state: usize, starts: &CubeTensor, outputs: &[CubeTensor]) {
+pub(super) fn scan(
+    job: &SelectiveJob,
+    first_state: usize,
+    starts: &CubeTensor,
+    outputs: &[CubeTensor],
+) {
     let (u, delta) = (&job.inputs[0], &job.inputs[1]);
     // SAFETY: a unit keeps to its own channel, to the steps of its span and to an entry that exists.
     unsafe {
@@ -82,7 +87,7 @@ pub(super) fn scan(job: &Job, first_state: usize, starts: &CubeTensor, outputs: 
 }
 
 /// Fills the parts of the workspace that the backward kernel starts from.
-pub(super) fn save_checkpoints(job: &Job, starts: &CubeTensor, gradients: &CubeTensor) {
+pub(super) fn save_checkpoints(job: &SelectiveJob, starts: &CubeTensor, gradients: &CubeTensor) {
     let (u, delta) = (&job.inputs[0], &job.inputs[1]);
     // SAFETY: a unit keeps to its own channel, and to the steps, the row and the tiles of its span.
     unsafe {

@@ -9,7 +9,7 @@ use crate::call::Call;
 use crate::call::fixtures::Fixture;
 use crate::gpu::limits::Limits;
 use crate::gpu::scan::components::Tiling;
-use crate::gpu::scan::launch::job::Job;
+use crate::gpu::scan::launch::job::ScanJob;
 use crate::gpu::tuning::Tuning;
 
 fn staging_columns() -> Limits {
@@ -18,7 +18,7 @@ fn staging_columns() -> Limits {
 
 pub(super) fn tiling(fixture: &Fixture, inputs: &[CubeTensor], limits: Limits) -> Tiling {
     let Call::Scan(call) = &fixture.call else { unreachable!() };
-    let job = Job::new(call, inputs, &fixture.outputs(), limits);
+    let job = ScanJob::new(call, inputs, &fixture.outputs(), limits);
     job.launchers().next().expect("elements").plan.tiling
 }
 

@@ -9,7 +9,7 @@ use crate::call::Call;
 use crate::call::fixtures::Fixture;
 use crate::gpu::limits::Limits;
 use crate::gpu::scan::components::ABSENT;
-use crate::gpu::scan::launch::job::Job;
+use crate::gpu::scan::launch::job::ScanJob;
 use crate::gpu::scan::launch::plan::{Plan, Strategy};
 use crate::gpu::scan::launch::{look_back, spans};
 use crate::gpu::tensor::FlatTensor;
@@ -44,7 +44,7 @@ fn without_fallback(
     let Call::Scan(call) = &fixture.call else { unreachable!() };
     let inputs = upload(fixture);
     let _held = (!in_place).then(|| inputs.clone());
-    let job = Job::new(call, &inputs, &fixture.outputs(), limits);
+    let job = ScanJob::new(call, &inputs, &fixture.outputs(), limits);
     for launcher in job.launchers() {
         let span_totals = spans::allocate_totals(&launcher);
         look_back::reset(&launcher, &span_totals, FlatTensor::list(&span_totals).elements());

@@ -1,6 +1,6 @@
 //! The kernels as CUDA, HIP and Metal source, through CubeCL's C++ compiler.
 
-use burn_core::tensor::{BoolStore, DType, Shape};
+use burn_core::tensor::{DType, Shape};
 use burn_cubecl::{CubeDevice, tensor::CubeTensor};
 use cubecl::client::Client;
 use cubecl::zspace::{Strides, metadata::Metadata};
@@ -30,7 +30,7 @@ pub(super) fn with_dtype(record: &Record, (from, to): (DType, DType)) -> Option<
     let output = match &mut record.call {
         Call::Scan(call) => Some(&mut call.dtype),
         Call::Offsets(call) => Some(&mut call.dtype),
-        Call::Decode(call) => Some(&mut call.dtype),
+        Call::RecurrenceStep(call) => Some(&mut call.dtype),
         Call::Selective(call) => Some(&mut call.dtype),
         Call::CheckOffsets(_)
         | Call::Index(_)

@@ -11,7 +11,7 @@ use crate::call::Call;
 use crate::call::fixtures::Fixture;
 use crate::gpu::index;
 use crate::gpu::limits::Limits;
-use crate::gpu::scan::launch::job::Job;
+use crate::gpu::scan::launch::job::ScanJob;
 use crate::gpu::scan::launch::launch;
 use crate::gpu::scan::launch::launcher::Launcher;
 use crate::gpu::scan::launch::tune::{CANDIDATES, candidates, trial};
@@ -37,7 +37,7 @@ fn for_each_candidate(fixture: &Fixture, tuning: Tuning, mut check: impl FnMut(u
     let Call::Scan(call) = &fixture.call else { unreachable!() };
     for place in 0..CANDIDATES.len() {
         let inputs = upload(fixture);
-        let job = Job::new(call, &inputs, &fixture.outputs(), limits(tuning));
+        let job = ScanJob::new(call, &inputs, &fixture.outputs(), limits(tuning));
         assert!(job.in_place);
         let inferred = job.launchers().next().expect("elements");
         if let Some(&Some(candidate)) = candidates(inferred).get(place) {

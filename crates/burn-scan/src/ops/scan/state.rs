@@ -5,7 +5,9 @@ use super::Scan;
 use crate::algebra::OperatorId;
 use crate::backends::{require_one_device, run};
 use crate::call::refusal::{Result, or_panic};
-use crate::call::{Call, DecodeCall, Dims, Spec, cast, is_tracked, position_dtype, require_room};
+use crate::call::{
+    Call, Dims, RecurrenceStepCall, Spec, cast, is_tracked, position_dtype, require_room,
+};
 use crate::ops::index::{index_add, index_select};
 
 /// [`linear_recurrence`](crate::linear_recurrence) of one piece of a sequence. It starts from `state`,
@@ -61,7 +63,8 @@ fn recur<const D: usize>(
     scan: Scan,
 ) -> Result<(Tensor<D>, Tensor<D>)> {
     let dim = scan.single_inclusive_dim(D)?;
-    let call = DecodeCall { dim, reverse: scan.reverse, dtype: scan.dtype.unwrap_or(b.dtype()) };
+    let call =
+        RecurrenceStepCall { dim, reverse: scan.reverse, dtype: scan.dtype.unwrap_or(b.dtype()) };
     let floats = [&b, &a].into_iter().chain(&state).cloned().map(Tensor::into_dispatch);
     let mut inputs = Vec::from_iter(floats.chain(scan.offsets.as_deref().cloned()));
     let restarts = scan.mask_of_restarts(&inputs[0], Dims::only(dim))?;
@@ -70,7 +73,7 @@ fn recur<const D: usize>(
     let last = call.describe_last(&Vec::from_iter(inputs.iter().map(Spec::of)))?;
     require_one_device(&inputs)?;
     if call.suits(&Spec::of(&inputs[0]), &last) && !inputs.iter().any(is_tracked::<D>) {
-        return run(&Call::Decode(call), inputs).map(pair);
+        return run(&Call::RecurrenceStep(call), inputs).map(pair);
     }
     // Nothing else may hold `b` if it is to be scanned in place.
     drop(inputs);

@@ -15,7 +15,7 @@ use super::traced::Accumulator;
 
 /// A unit's share of a part of a tile, which has been scanned within the tile.
 #[derive(CubeType)]
-pub(crate) struct Part {
+pub(crate) struct ScannedShare {
     /// Of this part and those before it.
     pub total: State,
     leaf: Leaf,
@@ -83,7 +83,7 @@ impl TileScan {
     }
 
     /// `seed` is the total of the tile's earlier parts.
-    pub fn scan(&mut self, unit: &UnitPosition, leaf: Leaf, seed: State) -> Part {
+    pub fn scan(&mut self, unit: &UnitPosition, leaf: Leaf, seed: State) -> ScannedShare {
         let config = comptime![self.config];
         let (op, place) = (comptime![config.op], unit.place(config.tiling));
         let mut locals = Sequence::<State>::new();
@@ -91,7 +91,7 @@ impl TileScan {
         if comptime![op.operator.signature().has_gain] {
             let leaf_total = replay::reduce(&leaf, self.identity, config);
             let total = self.cube_scan.scan(place, leaf_total, seed, &mut prefixes, op);
-            Part { total: snapshot(total), leaf, locals, prefixes }
+            ScannedShare { total: snapshot(total), leaf, locals, prefixes }
         } else {
             let mut running = self.identity;
             #[unroll]
@@ -101,7 +101,7 @@ impl TileScan {
                 running = after;
             }
             let total = self.cube_scan.scan(place, running, seed, &mut prefixes, op);
-            Part { total: snapshot(total), leaf, locals, prefixes }
+            ScannedShare { total: snapshot(total), leaf, locals, prefixes }
         }
     }
 
@@ -110,7 +110,7 @@ impl TileScan {
         operands: &mut Operands<I, M, O, P, A, N>,
         unit: &UnitPosition,
         first_step: usize,
-        part: &Part,
+        part: &ScannedShare,
         above: &Sequence<State>,
     ) {
         let config = comptime![self.config];

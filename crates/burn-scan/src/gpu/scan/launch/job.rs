@@ -12,7 +12,7 @@ use crate::gpu::limits::Limits;
 use crate::gpu::scan::components::ScanOp;
 use crate::gpu::tensor::{self, FlatTensor, order_of};
 
-pub(crate) struct Job<'a> {
+pub(crate) struct ScanJob<'a> {
     pub(crate) op: ScanOp,
     pub accumulator: DType,
     pub outputs: Vec<CubeTensor>,
@@ -26,7 +26,7 @@ pub(crate) struct Job<'a> {
     pub evenly_strided: bool,
 }
 
-impl<'a> Job<'a> {
+impl<'a> ScanJob<'a> {
     /// Allocates the outputs, unless the first can take the place of the first input.
     pub fn new(
         call: &'a ScanCall,

@@ -7,7 +7,7 @@ use burn_cubecl::tensor::CubeTensor;
 use cubecl::client::Client;
 use cubecl::prelude::{CubeCount, ElemType, InputScalar, Numeric, Size};
 
-use super::job::Job;
+use super::job::ScanJob;
 use super::plan::Plan;
 use crate::call::layout::Lanes;
 use crate::gpu::scan::components::{Bindings, KernelConfig, OperandsLaunch, ScanShapeLaunch};
@@ -16,7 +16,7 @@ use crate::gpu::tensor::{FlatTensor, range, scratch, sequence, types};
 /// A job's lanes of one length, and their plan.
 #[derive(Clone, Copy)]
 pub(crate) struct Launcher<'a> {
-    pub job: &'a Job<'a>,
+    pub job: &'a ScanJob<'a>,
     pub plan: Plan,
     pub lanes: Lanes,
     /// False in a trial that must leave the outputs alone.
@@ -89,7 +89,7 @@ impl Launcher<'_> {
 
     /// Of the inputs, the mask, the outputs, the positions and the accumulator.
     pub fn types(&self) -> [ElemType; 5] {
-        let Job { call, masks, accumulator, .. } = self.job;
+        let ScanJob { call, masks, accumulator, .. } = self.job;
         let mask = masks.first().map_or(DType::U32, |mask| mask.tensor.dtype);
         types([self.input_dtype(), mask, call.dtype, call.position_dtype, *accumulator])
     }

@@ -15,7 +15,7 @@ use crate::algebra::dtype::accumulator;
 use crate::call::refusal::{Result, require};
 use crate::call::{ScanCall, Spec};
 use crate::gpu::limits::Limits;
-use job::Job;
+use job::ScanJob;
 use launcher::Launcher;
 use plan::Strategy;
 
@@ -41,7 +41,7 @@ pub(crate) fn run(
     specs: &[Spec],
     limits: Limits,
 ) -> Vec<CubeTensor> {
-    let job = Job::new(call, &inputs, specs, limits);
+    let job = ScanJob::new(call, &inputs, specs, limits);
     if !specs[0].sizes().contains(&0) {
         for launcher in job.launchers() {
             #[cfg(feature = "autotune")]

@@ -11,10 +11,10 @@ use super::opaque::is_infinite;
 use super::poison::marker;
 use super::tensor::{self, FlatTensor, buffer, sequence, types};
 use super::view::FlatView;
-use crate::call::{DecodeCall, Sequences, Spec};
+use crate::call::{RecurrenceStepCall, Sequences, Spec};
 
 pub(super) fn run(
-    call: &DecodeCall,
+    call: &RecurrenceStepCall,
     inputs: &[CubeTensor],
     specs: &[Spec],
     limits: Limits,
@@ -32,7 +32,7 @@ pub(super) fn run(
         [initial, restarts].map(|input| input.map_or(DType::F32, |input| input.dtype));
     // SAFETY: a unit keeps to its own column, to steps below `len` and to an entry below `entries`.
     unsafe {
-        decode::launch_unchecked(
+        recurrence_step::launch_unchecked(
             &b.client,
             limits.grid_of_units(units),
             cube_dim(),
@@ -57,7 +57,7 @@ pub(super) fn run(
 }
 
 #[cube(launch_unchecked)]
-fn decode<
+fn recurrence_step<
     B: Numeric,
     G: Numeric,
     S: Numeric,

@@ -15,13 +15,13 @@ const MAX_SEGMENTS: usize = 4096;
 
 /// Takes `b`, `a` and the [`Sequences`]. Gives every state, and each sequence's last.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct DecodeCall {
+pub(crate) struct RecurrenceStepCall {
     pub dim: usize,
     pub reverse: bool,
     pub dtype: DType,
 }
 
-impl DecodeCall {
+impl RecurrenceStepCall {
     /// Checks a recurrence of any length, and describes its last states.
     pub fn describe_last(&self, inputs: &[Spec]) -> Result<Spec> {
         let ([b, a], sequences) = Sequences::split(inputs)?;
@@ -59,7 +59,7 @@ impl DecodeCall {
     }
 }
 
-impl Family for DecodeCall {
+impl Family for RecurrenceStepCall {
     fn describe_outputs(&self, inputs: &[Spec]) -> Result<Vec<Spec>> {
         let (last, b) = (self.describe_last(inputs)?, &inputs[0]);
         require!(self.suits(b, &last), "`b` of shape {:?} is not a decoding step", b.sizes());

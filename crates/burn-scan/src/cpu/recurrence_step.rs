@@ -11,12 +11,12 @@ use super::parallel::for_each_range;
 use super::writer::Writer;
 use super::{View, offsets, vectorized};
 use crate::call::refusal::Result;
-use crate::call::{DecodeCall, Sequences, Spec};
+use crate::call::{RecurrenceStepCall, Sequences, Spec};
 
 const COLUMNS: usize = 512;
 
 pub(super) fn run(
-    call: &DecodeCall,
+    call: &RecurrenceStepCall,
     inputs: &[View],
     specs: &[Spec],
     simd_level: Level,
@@ -28,7 +28,7 @@ pub(super) fn run(
 }
 
 fn recur<V: Accumulator>(
-    call: &DecodeCall,
+    call: &RecurrenceStepCall,
     inputs: &[View],
     specs: &[Spec],
     simd_level: Level,
