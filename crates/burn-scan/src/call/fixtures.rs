@@ -42,9 +42,12 @@ impl Fixture {
             outputs: signature.outputs,
             ..ScanCall::new(operator, Dims::only(1), dtype)
         };
-        let mut inputs = Vec::from_iter(
-            (0..signature.inputs.len()).map(|input| values(&shape, input as u64, dtype)),
-        );
+        let input = |(&name, seed): (&&str, u64)| {
+            // A lane has one initial state.
+            let steps = if name == "initial" { 1 } else { shape[1] };
+            values(&[shape[0], steps, shape[2]], seed, dtype)
+        };
+        let mut inputs = Vec::from_iter(signature.inputs.iter().zip(0..).map(input));
         inputs.extend(mask.map(|store| {
             let restarts: Vec<bool> = noise(&shape, 9).map(|value| value < 0.002).collect();
             TensorData::new(restarts, shape).convert_dtype(DType::Bool(store))
