@@ -4,6 +4,7 @@ use burn_core::tensor::DType;
 
 use super::rows::FOUR_LEAVES;
 use super::serial::has_loop;
+use crate::algebra::OperatorId;
 use crate::algebra::dtype::accumulator;
 use crate::algebra::tree::FAN_OUT;
 use crate::call::ScanCall;
@@ -89,9 +90,11 @@ pub(super) fn plan(problem: &Problem, forced: Forced) -> Plan {
             && forced.split_lanes.unwrap_or_else(|| problem.has_too_few_lanes(path, width))
     };
     let is_exact = signature.selects || !problem.stored.is_float();
+    // A product forgets no rounding error, so in a long lane each leaf starts again from the tree.
+    let would_drift = splits && call.operator == OperatorId::Product;
     Plan {
         path,
-        is_loop: signature.may_loop || is_exact,
+        is_loop: signature.may_loop && !would_drift || is_exact,
         width,
         task_steps: splits.then_some(task_steps),
     }
