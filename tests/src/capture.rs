@@ -70,6 +70,20 @@ on_every_backend! {
         });
     }
 
+    fn the_cross_entropy(device) {
+        in_own_process(&[], || {
+            let labels = ints::<1>([1, -100, 0], device);
+            // The long rows are cut into parts.
+            for (classes, per_row) in [(4, true), (4500, false)] {
+                let x = Random::new(45).signed([3, classes]).floats(device);
+                let options = CrossEntropy::new().ignore(-100).per_row(per_row);
+                let loss = |x: Tensor<2>| cross_entropy(x * 2., labels.clone(), options).unsqueeze();
+                assert_replays(x.clone(), loss, &classes);
+                assert_replays(x, |x| with_gradient(x, loss), &classes);
+            }
+        });
+    }
+
     fn indexing(device) {
         in_own_process(&[], || {
             let mut random = Random::new(43);

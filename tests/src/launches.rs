@@ -10,15 +10,17 @@ use crate::support::sequences::Model::Recurrence;
 use crate::support::sequences::{cuts, on};
 use crate::support::*;
 
+struct Launches(AtomicUsize);
+
+impl LaunchObserver for Launches {
+    fn launched(&self, _kernel: &'static str) {
+        self.0.fetch_add(1, Relaxed);
+    }
+}
+
 #[test]
 #[ignore = "needs a GPU"]
 fn a_decoding_step_is_one_launch_on_a_gpu() {
-    struct Launches(AtomicUsize);
-    impl LaunchObserver for Launches {
-        fn launched(&self, _kernel: &'static str) {
-            self.0.fetch_add(1, Relaxed);
-        }
-    }
     in_own_process(&[], || {
         let (device, launches) = (wgpu(), Arc::new(Launches(AtomicUsize::new(0))));
         let _observation = LaunchObservation::new(launches.clone());
@@ -35,6 +37,25 @@ fn a_decoding_step_is_one_launch_on_a_gpu() {
             let _outputs = Recurrence.apply(&inputs, scan);
             device.sync().expect("a working device");
             assert_eq!(launches.0.load(Relaxed), 1, "{options:?}");
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn both_passes_of_the_cross_entropy_take_at_most_four_launches() {
+    in_own_process(&[], || {
+        let (device, launches) = (wgpu().autodiff(), Arc::new(Launches(AtomicUsize::new(0))));
+        let _observation = LaunchObservation::new(launches.clone());
+        for (shape, expected) in [([64, 1000], 3), ([2, 50257], 4), ([20_000, 2], 4)] {
+            let logits = Host::zeros(shape).floats(&device).require_grad();
+            let labels = Host::zeros([shape[0]]).on(&device, DType::I32);
+            device.sync().expect("a working device");
+            launches.0.store(0, Relaxed);
+            let _gradients = cross_entropy(logits, labels, CrossEntropy::new()).backward();
+            device.sync().expect("a working device");
+            // One more is Burn's, which makes the upstream gradient.
+            assert_eq!(launches.0.load(Relaxed), expected + 1, "{shape:?}");
         }
     });
 }

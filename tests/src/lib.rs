@@ -8,6 +8,7 @@ mod associative;
 mod bad_offsets;
 mod capture;
 mod carried_states;
+mod cross_entropy;
 mod empty_tensors;
 mod family;
 mod field_cases;

@@ -46,6 +46,35 @@ fn burn_indexing() {
 }
 
 #[test]
+fn burn_loss() {
+    let burns = burn::nn::loss::CrossEntropyLossConfig::new().with_pad_tokens(Some(vec![0]));
+    let burns = burns.with_smoothing(Some(0.125)).init(&flex());
+    let labels = ints([2, 0], &flex());
+    let ours = cross_entropy(x(), labels.clone(), CrossEntropy::new().ignore(0).smoothing(0.125));
+    assert_close(&values(ours), &values(burns.forward(x(), labels)), 1e-6, &"");
+}
+
+#[test]
+fn pytorch_losses_and_bags() {
+    // Each row of `x` has these log-probabilities.
+    let [first, second, third] =
+        [2., 1., 0.].map(|gap| -gap - (1. + (-1_f64).exp() + (-2_f64).exp()).ln());
+    let (labels, ignoring) = (ints::<1>([0, -100], &flex()), CrossEntropy::new().ignore(-100));
+    let loss = |options: CrossEntropy| values(cross_entropy(x(), labels.clone(), options));
+    let smoothed = -0.7 * first - 0.1 * (first + second + third);
+    assert_close(&loss(ignoring.smoothing(0.3)), &[smoothed], 1e-6, &"");
+    assert_close(&loss(ignoring.per_row(true)), &[-first, 0.], 1e-6, &"");
+    assert_values(
+        -gather(x(), Indexing::along(1).ignore(-100), labels.unsqueeze_dim(1)),
+        &[-1., 0.],
+    );
+
+    let (ids, bags) = (ints([1, 0, 1], &flex()), ints([0, 0, 1], &flex()));
+    let sums = index_add(x().zeros_like(), 0, bags, index_select(x(), 0, ids));
+    assert_values(sums, &[5., 7., 9., 4., 5., 6.]);
+}
+
+#[test]
 fn pytorch() {
     let widened = cumsum(ints::<1>([i32::MAX, 1], &flex()), Scan::along(0).dtype(DType::I64));
     assert_values(widened, &[2_147_483_647., 2_147_483_648.]);

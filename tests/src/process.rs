@@ -96,6 +96,18 @@ on! { [flex, ndarray];
         });
     }
 
+    fn a_loss_needs_no_tensor_that_cannot_be_had(device) {
+        in_own_process(&[("MALLOC_ARENA_MAX", "1"), ("MALLOC_MMAP_THRESHOLD_", "65536"), ("RAYON_NUM_THREADS", "1")], || {
+            rayon::join(|| (), || ());
+            // The logits take 4 MiB. They come from a scan because its rule works in place too.
+            let leaf = Host::zeros([64, 1 << 14]).floats(&device.clone().autodiff()).require_grad();
+            let (logits, labels) = (cumsum(leaf.clone(), 0), Tensor::zeros([64], device));
+            let mut gradient = None;
+            with_room_for(2 << 20, || gradient = leaf.grad(&cross_entropy(logits, labels, CrossEntropy::new()).backward()));
+            assert_values(gradient.expect("a gradient").slice(s![0, 1]), &[1. / 16384.]);
+        });
+    }
+
     fn a_call_runs_on_one_thread_if_the_pool_cannot_start(device) {
         in_own_process(&[("RAYON_NUM_THREADS", "64")], || {
             let ones = floats::<1>(&vec![1_f32; 1 << 20][..], device);

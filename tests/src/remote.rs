@@ -87,6 +87,14 @@ fn assert_every_operator(remote: &Device, local: &Device) {
             same(&model.function(&options), &model.inputs([1, 5, 2], &options, &mut random));
         }
     }
+    let ignoring = CrossEntropy::new().ignore(-100);
+    for options in [ignoring, ignoring.smoothing(0.1), ignoring.per_row(true)] {
+        let loss = |x: &[Tensor<3>]| {
+            let labels = ints([2, -100, 0, 1], &x[0].device());
+            cross_entropy(x[0].clone().flatten(0, 1), labels, options).unsqueeze()
+        };
+        same(&loss, &[random.signed([2, 2, 3])]);
+    }
     crate::gradients::for_each_indexing(same);
     let x = ints::<2>([[1, 2], [3, 4]], remote);
     assert_values(cumsum(x.clone(), Scan::all().chunks(3).dtype(DType::U32)), &[1., 3., 6., 4.]);

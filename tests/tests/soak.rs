@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use std::sync::Mutex;
 
 use burn::tensor::{Device, Int, Tensor};
-use burn_scan::{cumsum, index_select, linear_recurrence};
+use burn_scan::{CrossEntropy, cross_entropy, cumsum, index_select, linear_recurrence};
 
 #[global_allocator]
 static HEAP: cap::Cap<std::alloc::System> = cap::Cap::new(std::alloc::System, usize::MAX);
@@ -38,7 +38,8 @@ impl Training {
     fn step(&mut self) {
         let weights = Tensor::from_inner(self.table.clone()).require_grad();
         let x = index_select(weights.clone(), 0, self.tokens.clone());
-        let loss = cumsum(linear_recurrence(x.clone(), x, None, 0), 0).square().sum();
+        let logits = cumsum(linear_recurrence(x.clone(), x, None, 0), 0);
+        let loss = cross_entropy(logits, self.tokens.clone(), CrossEntropy::new().ignore(2));
         let change = weights.grad(&loss.backward()).expect("a gradient") * 1e-3;
         self.table.inplace(|table| table - change);
     }

@@ -23,6 +23,7 @@
 //! | Reading at indices | [`select`], [`index_select`], [`take`], [`gather`] |
 //! | Adding and reducing at indices | [`index_add`], [`scatter_add`], [`index_reduce`], [`scatter_reduce`] |
 //! | Their options | [`Indexing`] |
+//! | The loss of a classifier, with the options of [`CrossEntropy`] | [`cross_entropy`] |
 //! | Searching | [`searchsorted`] |
 //! | Our kernels under Burn's own operators, on a GPU | [`install`] |
 //!
@@ -90,6 +91,7 @@ pub use call::{IndexError, Reduce, Reduction};
 #[cfg(feature = "_force")]
 #[doc(hidden)]
 pub use cpu::force;
+pub use ops::cross_entropy::{CrossEntropy, cross_entropy};
 pub use ops::index::{
     Indexing, SelectIndex, check_indices, check_indices_async, gather, index_add, index_reduce,
     index_select, scatter_add, scatter_reduce, select, take,

@@ -10,7 +10,7 @@ const TARGETS: usize = 7;
 
 type Operator = fn(Tensor<2>) -> Tensor<2>;
 
-pub const ALL: [(&str, Operator); 16] = [
+pub const ALL: [(&str, Operator); 17] = [
     ("cumsum", |x| cumsum(x, 1)),
     ("cumsum, reverse and exclusive", |x| cumsum(x, Scan::along(1).reverse(true).exclusive(true))),
     ("cumsum, packed", |x| {
@@ -43,6 +43,10 @@ pub const ALL: [(&str, Operator); 16] = [
     ("gather", |x| gather(x.clone(), 1, indices(&x).expand(x.dims()))),
     ("index_add", |x| index_add(x.clone(), 1, indices(&x), x)),
     ("index_reduce, max", |x| index_reduce(x.clone(), 1, indices(&x), x * 2., Reduce::Max)),
+    ("cross_entropy", |x| {
+        let labels = Tensor::from_ints([0, 0], &x.device());
+        cross_entropy(x, labels, CrossEntropy::new().smoothing(0.1).per_row(true)).unsqueeze_dim(1)
+    }),
     ("searchsorted", |x| {
         let sorted = Tensor::<2>::from_floats([[-0.5, 0., 0.5]], &x.device());
         searchsorted(sorted, x.clone(), Side::Left).float() * x

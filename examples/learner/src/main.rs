@@ -16,7 +16,7 @@ use clap::Parser;
 use rand::{SeedableRng, rngs::StdRng};
 use transformer::counting::{self, BATCH, HELD_OUT_NO_OPS, TRAINING_NO_OPS};
 use transformer::device::Backend;
-use transformer::model::{Batch, Example, Transformer, cross_entropy};
+use transformer::model::{Batch, Example, Transformer, token_loss};
 use transformer::training::{one_cycle, optimizer};
 
 /// Trains the transformer on the counting task with Burn's learner.
@@ -49,7 +49,7 @@ impl InferenceStep for Counter {
 
     fn step(&self, batch: Batch) -> ClassificationOutput {
         let logits = self.transformer.forward(batch.tokens);
-        let loss = cross_entropy(logits.clone(), batch.targets.clone());
+        let loss = token_loss(logits.clone(), batch.targets.clone());
         ClassificationOutput::new(loss, logits.flatten(0, 1), batch.targets.flatten(0, 1))
     }
 }

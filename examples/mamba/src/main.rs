@@ -8,7 +8,7 @@ use burn_scan::select;
 use clap::Parser;
 use rand::{SeedableRng, rngs::StdRng};
 use transformer::device::Backend;
-use transformer::model::{Batch, cross_entropy};
+use transformer::model::{Batch, token_loss};
 use transformer::text::{BATCH, Corpus};
 use transformer::training::train;
 
@@ -41,7 +41,7 @@ fn main() -> Result<()> {
     let steps = arguments.steps.unwrap_or(corpus.steps().min(MOST_STEPS));
     let model = train(MambaConfig::new(256, 48, 2).init(&learning), steps, |model| {
         let Batch { tokens, targets } = Batch::new(&corpus.examples(BATCH, random), &learning);
-        cross_entropy(model.forward(tokens, None).0, targets)
+        token_loss(model.forward(tokens, None).0, targets)
     })?;
 
     // The model reads each byte once. Its state stands for all the earlier ones.

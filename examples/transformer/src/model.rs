@@ -1,12 +1,11 @@
 //! A stack of pre-norm layers between a token embedding and a classifier.
 
 use burn::module::Param;
-use burn::nn::loss::CrossEntropyLossConfig;
 use burn::nn::{LayerNorm, LayerNormConfig, Linear, LinearConfig};
 use burn::prelude::*;
 use burn::tensor::Distribution;
 use burn::tensor::activation::relu;
-use burn_scan::{index_select, select};
+use burn_scan::{CrossEntropy, cross_entropy, index_select, select};
 
 use crate::attention::{CopeAttention, CopeAttentionConfig};
 
@@ -81,14 +80,13 @@ impl Transformer {
     }
 
     pub fn loss(&self, batch: Batch) -> Tensor<1> {
-        cross_entropy(self.forward(batch.tokens), batch.targets)
+        token_loss(self.forward(batch.tokens), batch.targets)
     }
 }
 
 /// The mean over every token, in nats.
-pub fn cross_entropy(logits: Tensor<3>, targets: Tensor<2, Int>) -> Tensor<1> {
-    let loss = CrossEntropyLossConfig::new().init(&logits.device());
-    loss.forward(logits.flatten(0, 1), targets.flatten(0, 1))
+pub fn token_loss(logits: Tensor<3>, targets: Tensor<2, Int>) -> Tensor<1> {
+    cross_entropy(logits.flatten(0, 1), targets.flatten(0, 1), CrossEntropy::new())
 }
 
 /// A sequence of tokens, and the class wanted after each.

@@ -9,7 +9,7 @@ use rand::distr::weighted::WeightedIndex;
 use rand::{RngExt, rngs::StdRng};
 
 use crate::attention::CopeAttentionConfig;
-use crate::model::{Batch, Example, TransformerConfig, cross_entropy};
+use crate::model::{Batch, Example, TransformerConfig, token_loss};
 
 pub const CONTEXT: usize = 64;
 /// A context and the byte after it.
@@ -93,7 +93,7 @@ impl Corpus {
     ) -> f64 {
         let nats = |examples: &[Example]| {
             let Batch { tokens, targets } = Batch::new(examples, device);
-            cross_entropy(forward(tokens), targets).into_scalar::<f64>() * examples.len() as f64
+            token_loss(forward(tokens), targets).into_scalar::<f64>() * examples.len() as f64
         };
         let total: f64 = self.held_out.chunks(64).map(nats).sum();
         total / self.held_out.len() as f64 / std::f64::consts::LN_2

@@ -6,8 +6,8 @@ use rand::{RngExt, SeedableRng, rngs::StdRng};
 use crate::algebra::OperatorId;
 use crate::algebra::dtype::integer_range;
 use crate::call::{
-    Call, Dims, IndexAction, IndexCall, IndexRule, Reduce, ReduceCall, Reduction, ScanCall,
-    SelectiveCall, Spec,
+    Call, CrossEntropyCall, Dims, IndexAction, IndexCall, IndexRule, Reduce, ReduceCall, Reduction,
+    ScanCall, SelectiveCall, Spec,
 };
 
 pub(crate) struct Fixture {
@@ -199,6 +199,21 @@ impl Fixture {
                 inputs,
             }
         })
+    }
+
+    /// A smoothed loss of `[rows, classes]` that ignores class 1, and the call for its gradient.
+    pub fn cross_entropy(shape: [usize; 2], dtype: DType, per_row: bool) -> [Self; 2] {
+        let call = CrossEntropyCall { ignored: Some(1), smoothing: 0.1, per_row, gradient: false };
+        let labels = noise(&shape[..1], 1).map(|value| (value * shape[1] as f32) as i32);
+        let inputs = vec![values(&shape, 0, dtype), TensorData::new(labels.collect(), [shape[0]])];
+        let forward = Self { call: Call::CrossEntropy(call), inputs };
+        let outputs = forward.outputs();
+        let saved = outputs.iter().rev().map(|spec| values(spec.sizes(), 2, spec.dtype));
+        let inputs = forward.inputs.iter().cloned().chain(saved).collect();
+        [
+            forward,
+            Self { call: Call::CrossEntropy(CrossEntropyCall { gradient: true, ..call }), inputs },
+        ]
     }
 
     /// The calls that are neither scans nor at indices, along dim 1 of a `shape` with 3 steps.

@@ -63,14 +63,20 @@ pub struct IndexError {
     wraps_negative: bool,
 }
 
-impl fmt::Display for IndexError {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+impl IndexError {
+    pub(crate) fn without_advice(&self) -> String {
         let Self { index, position, len, wraps_negative } = *self;
         let lowest = if wraps_negative { -(len as i128) } else { 0 };
-        write!(
-            formatter,
+        format!(
             "index {index} at position {position} is out of range for length {len}: expected [{lowest}, {len})"
-        )?;
+        )
+    }
+}
+
+impl fmt::Display for IndexError {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { index, wraps_negative, .. } = *self;
+        formatter.write_str(&self.without_advice())?;
         if index < 0 && !wraps_negative {
             write!(
                 formatter,

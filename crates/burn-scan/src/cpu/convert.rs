@@ -81,7 +81,7 @@ unsafe fn read<From: Number, To: Number>(
     }
 }
 
-fn convert<From: Number, To: Number>(simd_level: Level, from: &[From], to: &mut [To]) {
+pub(super) fn convert<From: Number, To: Number>(simd_level: Level, from: &[From], to: &mut [To]) {
     if const { From::DTYPE.size() == To::DTYPE.size() && !From::FLOAT && !To::FLOAT }
         || From::DTYPE == To::DTYPE
     {
@@ -94,6 +94,10 @@ fn convert<From: Number, To: Number>(simd_level: Level, from: &[From], to: &mut 
             (DType::F16, DType::F32) => {
                 bytemuck::cast_slice::<_, f16>(from)
                     .convert_to_f32_slice(bytemuck::cast_slice_mut(to));
+            }
+            (DType::F32, DType::F16) => {
+                bytemuck::cast_slice_mut::<_, f16>(to)
+                    .convert_from_f32_slice(bytemuck::cast_slice(from));
             }
             _ => to.iter_mut().zip(from).for_each(|(to, from)| *to = from.cast()),
         },

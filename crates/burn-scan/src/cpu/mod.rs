@@ -1,6 +1,7 @@
 //! Kernels on host memory, shared by every CPU backend. They may use `call` and `algebra`.
 
 mod convert;
+mod cross_entropy;
 mod float_bits;
 pub mod force;
 mod grid;
@@ -60,6 +61,7 @@ pub(crate) fn run<T: HostTensor>(
         Call::RecurrenceStep(call) => recurrence_step::run(call, &views, outputs, simd_level)?,
         Call::Interleave(call) => interleave::run(call, &views, outputs, simd_level)?,
         Call::Selective(call) => selective::run(call, &views, outputs, simd_level)?,
+        Call::CrossEntropy(call) => cross_entropy::run(call, &views, outputs, simd_level)?,
         Call::CheckOffsets(call) => {
             offsets::segments(&views[1], call.len, simd_level)?;
             vec![Finished::FirstInput]

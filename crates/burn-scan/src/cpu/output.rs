@@ -70,17 +70,28 @@ impl<'a> Output<'a> {
         if let Some(output) = Self::over(first, spec, order) {
             return Ok(output);
         }
-        let output = Self::new(spec, order)?;
-        for_each_range(
-            output.elements,
-            1,
-            || (),
-            |(), range| {
-                // SAFETY: the ranges do not overlap.
-                unsafe { output.started(range.start, range.len(), &Start::Copy(source)) };
-            },
-        );
-        Ok(Self { is_initialised: true, ..output })
+        let start = &Start::Copy(source);
+        Ok(Self::new(spec, order)?.in_blocks(start, usize::MAX, || (), |(), _, _| ()))
+    }
+
+    /// Shares the whole output among threads. `work` gets the flat index of a block of at most `most`
+    /// elements, and those elements with the values that `start` gives them.
+    pub fn in_blocks<T: Number, S>(
+        self,
+        start: &Start<T>,
+        most: usize,
+        scratch: impl Fn() -> S + Sync,
+        work: impl Fn(&mut S, usize, &mut [T]) + Sync,
+    ) -> Self {
+        assert_eq!(size_of::<T>(), self.element_size);
+        for_each_range(self.elements, 1, scratch, |scratch, range| {
+            for flat in range.clone().step_by(most) {
+                // SAFETY: the output is owned here, and the ranges do not overlap.
+                let block = unsafe { self.started(flat, most.min(range.end - flat), start) };
+                work(scratch, flat, block);
+            }
+        });
+        Self { is_initialised: true, ..self }
     }
 
     fn fresh(allocation: Allocation, spec: &Spec, order: &DimOrder) -> Self {

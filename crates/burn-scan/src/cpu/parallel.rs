@@ -150,13 +150,32 @@ fn share_ranges<S>(
     scratch: &(dyn Fn() -> S + Sync),
     work: &(dyn Fn(&mut S, Range<usize>) + Sync),
 ) {
-    let elements = items.saturating_mul(item_size);
-    let threads = threads_for(elements);
-    let task_size =
-        (elements / threads / 8).clamp(share_of(ELEMENTS_PER_TASK), ELEMENTS_PER_LARGE_TASK);
-    let batch = (task_size / item_size.max(1)).max(1);
+    let (threads, batch) =
+        (threads_for(items.saturating_mul(item_size)), items_per_task(items, item_size));
     for_each_task(items.div_ceil(batch), threads, scratch, |scratch, task| {
         work(scratch, task * batch..items.min((task + 1) * batch));
+    });
+}
+
+/// How many of `items`, each of which has about `item_size` elements, a thread should take at a time.
+pub(super) fn items_per_task(items: usize, item_size: usize) -> usize {
+    let elements = items.saturating_mul(item_size);
+    let share = elements / threads_for(elements) / 8;
+    (share.clamp(share_of(ELEMENTS_PER_TASK), ELEMENTS_PER_LARGE_TASK) / item_size.max(1)).max(1)
+}
+
+/// Runs `work` on the number and the value of each of `pieces`, such as the chunks of a mutable slice.
+pub(super) fn for_each_piece<P, S>(
+    pieces: impl ExactSizeIterator<Item = P> + Send,
+    threads: usize,
+    scratch: impl Fn() -> S + Sync,
+    work: impl Fn(&mut S, usize, P) + Sync,
+) {
+    let (tasks, pieces) = (pieces.len(), Mutex::new(pieces.enumerate()));
+    for_each_task(tasks, threads, scratch, |scratch, _| {
+        let next = pieces.lock().unwrap_or_else(PoisonError::into_inner).next();
+        let (number, piece) = next.expect("a piece for each task");
+        work(scratch, number, piece);
     });
 }
 

@@ -2,7 +2,9 @@
 //! code, and no unit turns a loop more than a few thousand times: some drivers end longer ones.
 //! They may use `call` and `algebra`.
 
+mod bounds;
 mod check_offsets;
+mod cross_entropy;
 mod float_bits;
 mod index;
 mod interleave;
@@ -63,6 +65,7 @@ pub(crate) fn run(
         Call::RecurrenceStep(call) => recurrence_step::run(call, &inputs, outputs, limits),
         Call::Interleave(call) => interleave::run(call, &inputs, outputs, limits),
         Call::Selective(call) => selective::run(call, &inputs, outputs, limits)?,
+        Call::CrossEntropy(call) => cross_entropy::run(call, &inputs, outputs, limits),
         Call::CheckOffsets(call) => vec![check_offsets::run(call, &inputs, limits)],
     })
 }

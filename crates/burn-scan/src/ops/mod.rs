@@ -1,5 +1,6 @@
 //! The public functions. Each builds a call and hands it to `backends`.
 
+pub(crate) mod cross_entropy;
 pub(crate) mod index;
 pub(crate) mod install;
 pub(crate) mod scan;

@@ -1,6 +1,7 @@
 //! The families of calls, a file for each.
 
 mod check_offsets;
+mod cross_entropy;
 mod index;
 mod interleave;
 mod offsets;
@@ -17,6 +18,7 @@ use std::ops::Deref;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use check_offsets::CheckOffsetsCall;
+pub(crate) use cross_entropy::{CrossEntropyCall, STATISTICS};
 pub(crate) use index::{IndexAction, IndexCall};
 pub(crate) use interleave::{InterleaveCall, StridedSteps};
 pub(crate) use offsets::OffsetsCall;
@@ -78,6 +80,7 @@ register! {
     Selective(SelectiveCall),
     Interleave(InterleaveCall),
     CheckOffsets(CheckOffsetsCall),
+    CrossEntropy(CrossEntropyCall),
 }
 
 fn wrong_count(inputs: &[Spec]) -> Refusal {

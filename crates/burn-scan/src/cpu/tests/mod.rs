@@ -89,6 +89,22 @@ fn the_selective_scan_at_every_simd_level_and_thread_count() {
 }
 
 #[test]
+fn the_cross_entropy_at_every_simd_level_and_thread_count() {
+    for (shape, dtype, per_row) in [
+        ([300, 43], DType::F32, false),
+        ([200, 43], DType::BF16, true),
+        ([200, 43], DType::F64, true),
+        ([1, 70_001], DType::F32, true),
+    ] {
+        for fixture in Fixture::cross_entropy(shape, dtype, per_row) {
+            assert_one_result(&fixture, &simd_levels(), &[1]);
+            let shared = run_shrunk(&fixture, Level::new(), 7, 1 << 10);
+            assert!(shared == run(&fixture, Level::new(), 1), "{shape:?}, {:?}", fixture.call);
+        }
+    }
+}
+
+#[test]
 fn every_operator_at_every_simd_level() {
     for operator in OperatorId::of_floats() {
         for (dtype, mask) in [

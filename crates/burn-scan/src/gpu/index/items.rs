@@ -4,7 +4,7 @@ use cubecl::prelude::*;
 use cubecl::std::FastDivmod;
 
 use super::IndexJob;
-use super::bounds::Bounds;
+use crate::gpu::bounds::Bounds;
 use crate::gpu::view::FlatView;
 
 #[derive(CubeType, CubeLaunch)]

@@ -8,8 +8,8 @@ use burn_cubecl::tensor::CubeTensor;
 use cubecl::prelude::*;
 
 use super::IndexJob;
-use super::bounds::{Bounds, bind_bounds};
 use crate::call::IndexRule;
+use crate::gpu::bounds::{Bounds, bind_bounds};
 use crate::gpu::tensor::{FlatTensor, scratch};
 use crate::gpu::view::FlatView;
 

@@ -1,6 +1,5 @@
 //! Reading, adding and reducing at indices.
 
-mod bounds;
 mod fill;
 mod groups;
 mod items;
@@ -17,11 +16,11 @@ pub(super) mod tune;
 
 use burn_cubecl::tensor::CubeTensor;
 
+use super::bounds::{BoundsLaunch, bind_bounds};
 use super::limits::Limits;
 use super::tensor::{self, FlatTensor, order_of, sizes, vector_dividing};
 use crate::call::layout::DimOrder;
 use crate::call::{Dims, IndexAction, IndexCall, IndexRule, ReduceCall, Reduction, Spec};
-use bounds::{BoundsLaunch, bind_bounds};
 use fill::Fill;
 use total::Target;
 

@@ -7,11 +7,11 @@ use burn_cubecl::tensor::CubeTensor;
 use cubecl::prelude::*;
 
 use super::IndexJob;
-use super::bounds::index_types;
 use super::keys::{Keys, Sorted, keys};
 use crate::algebra::OperatorId;
 use crate::call::layout::DimOrder;
 use crate::call::{Dims, ScanCall, Spec};
+use crate::gpu::bounds::index_types;
 use crate::gpu::limits::{Limits, UNITS, cube_dim};
 use crate::gpu::scan;
 use crate::gpu::tensor::{buffer, output, sequence, types};

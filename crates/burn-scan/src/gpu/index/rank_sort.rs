@@ -5,9 +5,9 @@ use burn_core::tensor::DType;
 use cubecl::prelude::*;
 
 use super::IndexJob;
-use super::bounds::index_types;
 use super::fill::{Fill, Filler};
 use super::keys::{Keys, Sorted, keys};
+use crate::gpu::bounds::index_types;
 use crate::gpu::limits::{UNITS, cube_dim};
 use crate::gpu::tensor::{buffer, sequence, types};
 

@@ -3,8 +3,8 @@
 use cubecl::prelude::*;
 
 use super::IndexJob;
-use super::bounds::index_types;
 use super::items::Items;
+use crate::gpu::bounds::index_types;
 use crate::gpu::limits::cube_dim;
 use crate::gpu::poison::marker;
 use crate::gpu::tensor::{FlatTensor, buffer, scratch, sequence, types};

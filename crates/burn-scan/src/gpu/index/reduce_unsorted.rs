@@ -4,9 +4,9 @@
 use cubecl::prelude::*;
 
 use super::IndexJob;
-use super::bounds::index_types;
 use super::items::Items;
 use super::total::{Table, Target, Total};
+use crate::gpu::bounds::index_types;
 use crate::gpu::limits::cube_dim;
 use crate::gpu::poison::POISONED_BY_UNIT;
 use crate::gpu::tensor::{FlatTensor, types};

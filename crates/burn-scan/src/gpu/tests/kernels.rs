@@ -98,6 +98,19 @@ fn every_length_of_span_gives_the_same_sums() {
     }
 }
 
+/// By default only tensors of many megabytes have teams that take several turns.
+#[test]
+#[ignore = "needs a GPU"]
+fn every_cut_of_a_row_gives_the_cpus_loss() {
+    let [fixture, _] = Fixture::cross_entropy([12, 21_001], DType::F32, true);
+    let whole_rows = Tuning { enough_cubes: 1, ..Tuning::LARGE_GPU };
+    let long_parts = Tuning { plenty_of_cubes: 24, ..Tuning::LARGE_GPU };
+    for tuning in [Tuning::LARGE_GPU, whole_rows, long_parts] {
+        let loss = run(&fixture, Limits { tuning, ..SMALL_GPU }).swap_remove(0);
+        loss.assert_approx_eq::<f32>(&super::on_cpu(&fixture)[0], Tolerance::absolute(1e-5));
+    }
+}
+
 #[test]
 #[ignore = "needs a GPU"]
 fn an_input_is_reused_only_by_the_stream_that_allocated_it() {

@@ -116,6 +116,19 @@ fn every_operator_skips_the_padding_of_each_input() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn the_cross_entropy_skips_the_padding() {
+    for shape in [[8, 13], [5, 12], [3, 4500]] {
+        // The CPU leaves the statistics of an ignored row at zero, so only the results are compared.
+        for fixture in Fixture::cross_entropy(shape, DType::F32, true) {
+            for outputs in results(&fixture, real_limits()) {
+                outputs[0].assert_approx_eq::<f32>(&on_cpu(&fixture)[0], Tolerance::absolute(1e-5));
+            }
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn indexing_skips_the_padding() {
     // Without a sort, with a sort by rank, and with a radix sort.
     for (items, columns) in [(9, 5), (300, 12), (9000, 3)] {

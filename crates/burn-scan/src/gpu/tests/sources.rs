@@ -33,6 +33,7 @@ pub(super) fn with_dtype(record: &Record, (from, to): (DType, DType)) -> Option<
         Call::RecurrenceStep(call) => Some(&mut call.dtype),
         Call::Selective(call) => Some(&mut call.dtype),
         Call::CheckOffsets(_)
+        | Call::CrossEntropy(_)
         | Call::Index(_)
         | Call::Reduce(_)
         | Call::Search(_)

@@ -3,9 +3,9 @@
 use burn_core::tensor::DType;
 use cubecl::prelude::*;
 
+use super::tensor::element;
 use crate::algebra::dtype::{accumulator, integer_range};
 use crate::call::IndexRule;
-use crate::gpu::tensor::element;
 
 /// Turns an index into a *key*: the row that it names, `rows` if it is ignored, or one more if it is
 /// bad. Bad indices therefore sort last.
