@@ -1,6 +1,7 @@
 """Times other frameworks for the benchmark, which starts this with `cpu` or `cuda`.
 
-Reads one JSON request a line, and answers each with the median milliseconds of each peer.
+Reads one JSON request a line, and answers each with the median milliseconds of each peer, or with the
+most memory that it takes.
 """
 
 import importlib.util
@@ -10,10 +11,12 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
 from typing import TYPE_CHECKING
 
 import torch
 import torch.utils.deterministic
+from models import MODELS
 
 if TYPE_CHECKING:
     from jax import Array
@@ -59,6 +62,16 @@ def milliseconds(call: Call) -> float:
     while len(samples) < 3 or time.perf_counter() - start < SAMPLING_SECONDS:
         samples.append(sample(GPU_BATCH if GPU and once <= 20 else 1))
     return statistics.median(samples)
+
+
+def kibibytes(call: Call) -> float:
+    """The most that PyTorch's tensors take during a call, beyond what was held before."""
+    call()
+    with torch.profiler.profile(profile_memory=True) as profile:
+        call()
+    events = profile.profiler.kineto_results.events()
+    changes = [(event.start_ns(), event.nbytes()) for event in events if event.name() == "[memory]"]
+    return max(accumulate(size for _, size in sorted(changes))) / 1024
 
 
 def natural(tensor: torch.Tensor) -> torch.Tensor:
@@ -202,7 +215,20 @@ def reducing(family: str, way: str, x: torch.Tensor, indices: torch.Tensor, back
     yield "PyTorch", lambda: repeatably(call)
 
 
+def loss(logits: torch.Tensor, labels: torch.Tensor, backward: bool) -> Sides:
+    def call() -> object:
+        value = torch.nn.functional.cross_entropy(logits.requires_grad_(backward), labels)
+        return torch.autograd.grad(value, logits) if backward else value
+
+    yield "PyTorch", call
+
+
 def sides(operator: str, backward: bool, shape: list[int], indices: list[int]) -> Sides:
+    if operator in MODELS:
+        with torch.device(DEVICE):
+            steps = list(MODELS[operator](*shape))
+        yield from steps
+        return
     x = natural(torch.rand(shape, device=DEVICE) * 2 - 1)
     if operator == "cumsum":
         yield from cumsum(x, backward)
@@ -216,6 +242,8 @@ def sides(operator: str, backward: bool, shape: list[int], indices: list[int]) -
         yield from indexing(operator, x, torch.tensor(indices, device=DEVICE), backward)
     elif "_reduce " in operator:
         yield from reducing(*operator.split(), x, torch.tensor(indices, device=DEVICE), backward)
+    elif operator == "cross_entropy":
+        yield from loss(x, torch.tensor(indices, device=DEVICE), backward)
     elif operator == "searchsorted":
         rows, values = torch.ones_like(x).cumsum(1), x.new_tensor(indices).reshape(len(x), -1)
         yield "PyTorch", lambda: torch.searchsorted(rows, values)
@@ -224,7 +252,9 @@ def sides(operator: str, backward: bool, shape: list[int], indices: list[int]) -
 
 
 for line in sys.stdin:
-    times = {name: milliseconds(call) for name, call in sides(**json.loads(line))}
+    unit, request = json.loads(line)
+    measure = {"ms": milliseconds, "KiB": kibibytes}[unit]
+    figures = {name: measure(call) for name, call in sides(**request)}
     # Idle worker threads spin for a while, and would slow whatever is timed next.
     time.sleep(0.2)
-    print(json.dumps(times), flush=True)
+    print(json.dumps(figures), flush=True)

@@ -1,5 +1,7 @@
 //! A device under test: its inputs, its sides, and their comparison.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
@@ -23,7 +25,7 @@ pub struct Bench {
     pub backend: Backend,
     pub device: Device,
     pub shrink: usize,
-    peers: Option<std::cell::RefCell<Peers>>,
+    peers: Option<RefCell<Peers>>,
     /// The most `elements * len` for which Burn's scan takes about a second.
     burn_budget: f64,
 }
@@ -157,26 +159,54 @@ impl Bench {
         Ok((side.into(), bytes as f64 / 1024.))
     }
 
+    pub fn kibibytes_of_peers(&self, request: Request) -> Result<BTreeMap<String, f64>> {
+        let measure = |peers: &RefCell<Peers>| peers.borrow_mut().measure("KiB", &request);
+        self.peers.as_ref().map_or(Ok(BTreeMap::new()), measure)
+    }
+
     pub fn time(&self, side: &Side) -> Result<f64> {
         read_sync(side.time(&self.device, self.is_gpu()))
     }
 
+    /// A side that turns out to be slow is timed only once.
     pub fn compare(
         &self,
         workload: String,
         sides: &[Side],
         request: Option<Request>,
     ) -> Result<Row> {
+        self.take_turns(workload, sides, request, ROUNDS, SLOW_MS)
+    }
+
+    /// Times each side in every round, however long that takes.
+    pub fn compare_slow(
+        &self,
+        workload: String,
+        sides: &[Side],
+        request: Request,
+        rounds: usize,
+    ) -> Result<Row> {
+        self.take_turns(workload, sides, Some(request), rounds, f64::INFINITY)
+    }
+
+    fn take_turns(
+        &self,
+        workload: String,
+        sides: &[Side],
+        request: Option<Request>,
+        rounds: usize,
+        slow_ms: f64,
+    ) -> Result<Row> {
         let mut samples: Vec<(String, Vec<f64>)> =
             sides.iter().map(|side| (side.name.into(), Vec::new())).collect();
-        for _ in 0..ROUNDS {
+        for _ in 0..rounds {
             for (side, (_, times)) in sides.iter().zip(&mut samples) {
-                if times.iter().all(|&ms| ms <= SLOW_MS) {
+                if times.iter().all(|&ms| ms <= slow_ms) {
                     times.push(self.time(side)?);
                 }
             }
             if let Some((peers, request)) = self.peers.as_ref().zip(request) {
-                for (peer, ms) in peers.borrow_mut().time(&request)? {
+                for (peer, ms) in peers.borrow_mut().measure("ms", &request)? {
                     match samples.iter_mut().find(|(name, _)| *name == peer) {
                         Some((_, times)) => times.push(ms),
                         None => samples.push((peer, vec![ms])),

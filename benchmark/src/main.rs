@@ -4,6 +4,7 @@ mod bench;
 #[cfg(feature = "wgpu")]
 mod gpu_report;
 mod memory;
+mod models;
 mod peers;
 mod sections;
 mod table;

@@ -7,6 +7,7 @@ use std::process::{ChildStdin, ChildStdout, Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
+use tempfile::TempDir;
 
 /// A workload along dim 1 of `shape`.
 #[derive(Clone, Copy, Serialize)]
@@ -21,26 +22,32 @@ pub struct Request<'a> {
 pub struct Peers {
     requests: ChildStdin,
     answers: BufReader<ChildStdout>,
+    _scripts: TempDir,
 }
 
 impl Peers {
     /// The script ends when its input closes.
     pub fn start(python: &Path, gpu: bool) -> Result<Self> {
+        // The scripts are part of the program, so that it can be copied to another machine.
+        let scripts = TempDir::new()?;
+        std::fs::write(scripts.path().join("peers.py"), include_str!("../peers.py"))?;
+        std::fs::write(scripts.path().join("models.py"), include_str!("../models.py"))?;
         let mut child = Command::new(python)
-            .args(["-c", include_str!("../peers.py"), if gpu { "cuda" } else { "cpu" }])
+            .arg(scripts.path().join("peers.py"))
+            .arg(if gpu { "cuda" } else { "cpu" })
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()
             .with_context(|| format!("cannot run {python:?}"))?;
         let (requests, answers) =
             child.stdin.take().zip(child.stdout.take()).context("no pipes")?;
-        Ok(Self { requests, answers: BufReader::new(answers) })
+        Ok(Self { requests, answers: BufReader::new(answers), _scripts: scripts })
     }
 
-    /// Milliseconds by the peer's name.
-    pub fn time(&mut self, request: &Request) -> Result<BTreeMap<String, f64>> {
+    /// Each peer's figure by its name. `unit` is `ms` or `KiB`.
+    pub fn measure(&mut self, unit: &str, request: &Request) -> Result<BTreeMap<String, f64>> {
         const STOPPED: &str = "the peer script stopped, for the reason above";
-        writeln!(self.requests, "{}", serde_json::to_string(request)?).context(STOPPED)?;
+        writeln!(self.requests, "{}", serde_json::to_string(&(unit, request))?).context(STOPPED)?;
         let mut answer = String::new();
         ensure!(self.answers.read_line(&mut answer)? > 0, STOPPED);
         Ok(serde_json::from_str(&answer)?)

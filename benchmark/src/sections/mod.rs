@@ -2,15 +2,17 @@
 
 mod cliffs;
 mod family;
-mod indices;
+pub mod indices;
 pub mod install;
 mod load;
+mod losses;
 mod paths;
 mod reductions;
 mod scans;
 mod searches;
 mod selects;
 mod sequences;
+mod steps;
 mod sweep;
 mod training;
 
@@ -21,6 +23,10 @@ use crate::table::Table;
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Section {
+    /// Whole training steps of three models
+    Steps,
+    /// `cross_entropy`
+    Losses,
     /// `cumsum` on each shape
     Scans,
     /// Options, layouts and dtypes beside the plain case
@@ -56,6 +62,8 @@ pub enum Section {
 impl Section {
     pub fn run(self, bench: &Bench) -> Result<Table> {
         let rows = match self {
+            Self::Steps => steps::run(bench, steps::Figure::Time)?,
+            Self::Losses => losses::run(bench)?,
             Self::Scans => scans::shapes(bench)?,
             Self::Variants => scans::variants(bench)?,
             Self::Lengths => scans::lengths(bench)?,
@@ -77,6 +85,8 @@ impl Section {
                 .chain(reductions::memory(bench))
                 .chain(searches::memory(bench))
                 .chain(sequences::memory(bench)?.into_iter().map(Ok))
+                .chain(losses::memory(bench))
+                .chain(steps::run(bench, steps::Figure::Memory)?.into_iter().map(Ok))
                 .collect::<Result<_>>()?,
         };
         let unit = if let Self::Memory = self { "KiB" } else { "ms" };
