@@ -36,6 +36,22 @@ pub(super) fn exp<V: FloatBits>(x: V) -> V {
     V::choose(vanishes, x.constant(0.), V::choose(overflows, x.constant(f32::INFINITY), value))
 }
 
+/// `e^-gap` for a `gap` that is not negative, flushed to zero from about 88 on.
+///
+/// This has two thirds of the operations of [`exp`]. In return its relative error grows with `gap`, which a
+/// softmax can afford, since those terms are small.
+#[inline(always)]
+pub(super) fn exp_of_minus<V: FloatBits>(gap: V) -> V {
+    let halvings = gap.times(gap.constant(LOG2_E)).least(gap.constant(127.));
+    // Subtracting from this leaves the exponent field of the nearest power of two in the low bits.
+    let rounder = gap.constant((3 << (MANTISSA_BITS - 1)) as f32 + 127.);
+    let rounded = rounder.minus(halvings);
+    let rest = rounder.minus(rounded).minus(halvings);
+    // The minimax polynomial for `2^rest` on [-1/2, 1/2] that is exact at 0.
+    let power = polynomial!(rest; 0.001_326_472_7, 0.009_671_513, 0.055_507_336, 0.240_222_42, 0.693_146_97, 1.);
+    power.times(rounded.shift_left(MANTISSA_BITS))
+}
+
 /// `ln(1 + excess)`, for a finite `excess` that is not negative.
 #[inline(always)]
 pub(super) fn ln_1p<V: FloatBits>(excess: V) -> V {
@@ -86,6 +102,16 @@ mod tests {
         assert_eq!([exp(f32::NEG_INFINITY), exp(0_f32)], [0., 1.]);
         assert_eq!(exp(f32::INFINITY), f32::INFINITY);
         assert!(exp(f32::NAN).is_nan());
+    }
+
+    #[test]
+    fn exp_of_minus_loses_only_the_rounding_of_its_argument() {
+        for gap in sweep().filter(|gap| (0.0..=87.0).contains(gap)) {
+            let error = (f64::from(exp_of_minus(gap)) * f64::from(gap).exp() - 1.).abs();
+            assert!(error <= 2.5e-7 + 8e-8 * f64::from(gap), "{gap} is off by {error}");
+        }
+        assert_eq!([0., 88., f32::INFINITY].map(exp_of_minus), [1., 0., 0.]);
+        assert!(exp_of_minus(f32::NAN).is_nan());
     }
 
     #[test]

@@ -60,6 +60,8 @@ pub(super) trait Vector: Value + Send + Sync + 'static {
     fn load(self, from: &[Self::Element]) -> Self;
     fn store(self, to: &mut [Self::Element]);
     fn any(mask: Self::Mask) -> bool;
+    /// The greater of two numbers, in one instruction. If one is NaN, it may be either.
+    fn greater(self, other: Self) -> Self;
 
     /// Compiles `work` with this vector's instructions. It and all that it calls must be inlined.
     fn vectorize<R>(self, work: impl FnOnce() -> R) -> R;
@@ -93,6 +95,10 @@ impl<T: Accumulator> Vector for T {
     #[inline(always)]
     fn any(mask: bool) -> bool {
         mask
+    }
+    #[inline(always)]
+    fn greater(self, other: Self) -> Self {
+        if other > self { other } else { self }
     }
     #[inline(always)]
     fn vectorize<R>(self, work: impl FnOnce() -> R) -> R {
@@ -136,6 +142,8 @@ macro_rules! vectors {
             fn store(self, to: &mut [$float]) { *to.first_chunk_mut().expect("a whole vector") = self.into_array() }
             #[inline(always)]
             fn any(mask: Self::Mask) -> bool { mask.any_true() }
+            #[inline(always)]
+            fn greater(self, other: Self) -> Self { Self(self.0.max(other.0)) }
             #[inline(always)]
             fn vectorize<R>(self, work: impl FnOnce() -> R) -> R { self.0.token().vectorize(work) }
         }

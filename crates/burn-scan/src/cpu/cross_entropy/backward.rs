@@ -2,42 +2,36 @@
 
 use bytemuck::Zeroable;
 
-use super::{BLOCK, Loss};
+use super::{BLOCK, Loss, padded, weight};
 use crate::algebra::Value;
 use crate::call::STATISTICS;
 use crate::call::layout::DimOrder;
 use crate::call::refusal::Result;
 use crate::cpu::convert::convert;
+use crate::cpu::float_bits::FloatBits;
 use crate::cpu::number::Number;
 use crate::cpu::output::{Finished, Output, Start};
+use crate::cpu::prefetch::{CACHE_LINE, Prefetch};
 use crate::cpu::scratch;
 use crate::cpu::vector::Vector;
 
 /// All that the gradient of a row's logits depends on.
 #[derive(Clone, Copy)]
-struct Row<V> {
-    max: V,
-    inverse_sum: V,
-    share: V,
-    upstream: V,
-}
-
-impl<V: Value> Row<V> {
-    /// `own` is the probability that the label has beyond its share, or zero for any other class.
-    #[inline(always)]
-    fn gradient(self, x: V, own: V) -> V {
-        let probability = x.minus(self.max).exponential().times(self.inverse_sum);
-        let is_masked = x.equals(x.constant(f32::NEG_INFINITY));
-        let wanted = V::choose(is_masked, own, own.plus(self.share));
-        probability.minus(wanted).times(self.upstream)
-    }
+struct Row<T> {
+    statistics: [T; STATISTICS],
+    upstream: T,
+    /// The probability that the label has beyond its share.
+    own: T,
 }
 
 impl Loss<'_> {
     /// `Stored` is the type of the logits.
-    pub(super) fn backward<Stored: Number, V: Vector>(self, like: V) -> Result<Vec<Finished>> {
+    pub(super) fn backward<Stored: Number, V: Vector + FloatBits>(
+        self,
+        like: V,
+    ) -> Result<Vec<Finished>> {
         let Self { call, inputs, specs, labels, simd_level } = self;
-        let (order, classes) = (DimOrder::rows(specs[0].sizes()), specs[0].shape[1]);
+        let (order, classes) = (DimOrder::rows(specs[0].sizes()), labels.classes);
         let [statistics, upstream] =
             [2, 3].map(|place| inputs[place].list::<V::Element>(simd_level).to_dense());
         let (statistics, count) = statistics.as_chunks::<STATISTICS>();
@@ -47,24 +41,31 @@ impl Loss<'_> {
         };
         let own: V::Element = (1. - call.smoothing).cast();
 
-        // `block` has the logits from `flat` on, which may belong to several rows.
-        let differentiate = |flat: usize, mut block: &mut [V::Element]| {
+        let logits = inputs[0].bits::<Stored>(&order, simd_level);
+
+        // `block` has the logits from `flat` on, which may belong to several rows. `end` is the address at
+        // which their gradients end.
+        let differentiate = |flat: usize, mut block: &mut [V::Element], end: usize| {
+            let input_end = logits
+                .dense_memory()
+                .map_or(end, |(start, size)| start + (flat + block.len()) * size);
+            let next = [input_end, end].map(|end| end..end + BLOCK * size_of::<Stored>());
+            let mut ahead = [0, 1].map(|tensor| Prefetch::of(&next[tensor..=tensor]));
             let (mut row, mut first) = (flat / classes, flat % classes);
             while !block.is_empty() {
                 let logits;
                 (logits, block) = block.split_at_mut(block.len().min(classes - first));
-                let ([max, inverse_sum, share], upstream) = (statistics[row], upstream(row));
-                match labels[row] {
+                let upstream = upstream(row);
+                match labels.get(row) {
                     Some(label) if !upstream.is_zero() => {
-                        let row = Row { max, inverse_sum, share, upstream };
-                        overwrite(like, row, logits, label.wrapping_sub(first), own);
+                        let row = Row { statistics: statistics[row], upstream, own };
+                        overwrite(like, row, logits, label.wrapping_sub(first), &mut ahead);
                     }
                     _ => logits.fill(Zeroable::zeroed()),
                 }
                 (row, first) = (row + 1, 0);
             }
         };
-        let logits = inputs[0].bits::<Stored>(&order, simd_level);
         let (output, start) = match Output::over(&inputs[0], &specs[0], &order) {
             Some(output) => (output, Start::Ready),
             None => (Output::new(&specs[0], &order)?, Start::Copy(&logits)),
@@ -72,50 +73,59 @@ impl Loss<'_> {
         let is_narrow = Stored::DTYPE != V::Element::DTYPE;
         let widened = || scratch::zeroed::<V::Element>(if is_narrow { BLOCK } else { 0 });
         let output = output.in_blocks(&start, BLOCK, widened, |widened, flat, block| {
+            let end = block.as_ptr_range().end.addr();
             if !is_narrow {
-                return differentiate(flat, bytemuck::cast_slice_mut(block));
+                return differentiate(flat, bytemuck::cast_slice_mut(block), end);
             }
             let widened = &mut widened[..block.len()];
             convert(simd_level, block, widened);
-            differentiate(flat, widened);
+            differentiate(flat, widened, end);
             convert(simd_level, widened, block);
         });
         Ok(vec![output.finish()])
     }
 }
 
-/// Replaces some logits of one row by their gradients. `label` may lie beyond them.
-fn overwrite<V: Vector>(
+/// Replaces some logits of one row by their gradients. `label` may lie beyond them. Meanwhile it asks for the
+/// next block of the input and of the output.
+fn overwrite<V: Vector + FloatBits>(
     like: V,
-    row: Row<V::Element>,
+    Row { statistics: [max, inverse_sum, share], upstream, own }: Row<V::Element>,
     logits: &mut [V::Element],
     label: usize,
-    own: V::Element,
+    ahead: &mut [Prefetch; 2],
 ) {
     like.vectorize(
         #[inline(always)]
         || {
-            let of_label = logits.get(label).map(
-                #[inline(always)]
-                |&x| row.gradient(x, own),
-            );
-            let (zero, Row { max, inverse_sum, share, upstream }) = (V::Element::zeroed(), row);
-            let wide = Row {
-                max: like.splat(max),
-                inverse_sum: like.splat(inverse_sum),
-                share: like.splat(share),
-                upstream: like.splat(upstream),
-            };
+            let (max, smooths) = (like.splat(max), !share.is_zero());
+            let scale = like.splat(inverse_sum.times(upstream));
+            let smoothed = like.splat(share.times(upstream));
+            let smoothed = smooths.then_some(smoothed);
             let mut vectors = logits.chunks_exact_mut(V::LEN);
+            let [mut input, mut output] = *ahead;
             for vector in &mut vectors {
-                wide.gradient(like.load(vector), like.splat(zero)).store(vector);
+                input.lines(size_of::<V>().div_ceil(CACHE_LINE));
+                output.lines(size_of::<V>().div_ceil(CACHE_LINE));
+                gradient(like.load(vector), max, scale, smoothed).store(vector);
             }
-            for x in vectors.into_remainder() {
-                *x = row.gradient(*x, zero);
+            *ahead = [input, output];
+            let rest = vectors.into_remainder();
+            if !rest.is_empty() {
+                let last = [gradient(padded(like, rest), max, scale, smoothed).into_array()];
+                rest.copy_from_slice(&bytemuck::cast_slice(&last)[..rest.len()]);
             }
-            if let Some(gradient) = of_label {
-                logits[label] = gradient;
+            if let Some(gradient) = logits.get_mut(label) {
+                *gradient = gradient.minus(own.times(upstream));
             }
         },
     );
+}
+
+/// The gradient of a logit that is not the label's. Smoothing takes `smoothed` from each one that is not masked.
+#[inline(always)]
+fn gradient<V: Vector + FloatBits>(x: V, max: V, scale: V, smoothed: Option<V>) -> V {
+    let plain = weight(x, max).times(scale);
+    let Some(smoothed) = smoothed else { return plain };
+    V::choose(x.equals(x.constant(f32::NEG_INFINITY)), plain, plain.minus(smoothed))
 }

@@ -7,9 +7,10 @@ use burn_core::tensor::DType;
 use fearless_simd::Level;
 use half::{bf16, f16};
 
+use super::float_bits::FloatBits;
 use super::output::Finished;
-use super::vector::{F32x8, F64x4, with_vectors};
-use super::{View, scratch};
+use super::vector::{F32x16, F64x4, Vector, with_vectors};
+use super::{View, math, scratch};
 use crate::call::refusal::{Refusal, Result};
 use crate::call::{CrossEntropyCall, IndexError, Spec};
 
@@ -23,15 +24,16 @@ pub(super) fn run(
     simd_level: Level,
 ) -> Result<Vec<Finished>> {
     let logits = &inputs[0];
-    let labels = labels(call, &inputs[1], logits.spec.shape[1], simd_level)?;
-    let loss = Loss { call, inputs, specs, labels: &labels, simd_level };
+    let labels = &Labels::check(call, &inputs[1], logits.spec.shape[1], simd_level)?;
+    let loss = Loss { call, inputs, specs, labels, simd_level };
+    // An exponential is a long chain of steps. Sixteen slots fill two registers, whose chains overlap.
     with_vectors!(simd_level, |simd| match (call.gradient, logits.spec.dtype) {
         (false, DType::F64) => loss.forward(F64x4::zeros(simd)),
-        (false, _) => loss.forward(F32x8::zeros(simd)),
+        (false, _) => loss.forward(F32x16::zeros(simd)),
         (true, DType::F64) => loss.backward::<f64, _>(F64x4::zeros(simd)),
-        (true, DType::F16) => loss.backward::<f16, _>(F32x8::zeros(simd)),
-        (true, DType::BF16) => loss.backward::<bf16, _>(F32x8::zeros(simd)),
-        (true, _) => loss.backward::<f32, _>(F32x8::zeros(simd)),
+        (true, DType::F16) => loss.backward::<f16, _>(F32x16::zeros(simd)),
+        (true, DType::BF16) => loss.backward::<bf16, _>(F32x16::zeros(simd)),
+        (true, _) => loss.backward::<f32, _>(F32x16::zeros(simd)),
     })
 }
 
@@ -41,25 +43,58 @@ struct Loss<'a> {
     call: &'a CrossEntropyCall,
     inputs: &'a [View<'a>],
     specs: &'a [Spec],
-    /// Each row's class, or `None` if the row is ignored.
-    labels: &'a [Option<usize>],
+    labels: &'a Labels,
     simd_level: Level,
 }
 
-fn labels(
-    call: &CrossEntropyCall,
-    targets: &View,
-    classes: usize,
-    simd_level: Level,
-) -> Result<Vec<Option<usize>>> {
-    let (given, is_signed) =
-        (targets.list::<i64>(simd_level).to_dense(), targets.spec.dtype.is_int());
-    let mut labels = scratch::with_capacity(given.len());
-    for (position, &label) in given.iter().enumerate() {
-        let label = if is_signed { label.into() } else { (label as u64).into() };
-        labels.push(call.rule().resolve(label, position, classes).map_err(refuse)?);
+/// The weight of a logit `x` in the softmax, relative to that of `max`.
+#[inline(always)]
+fn weight<V: Vector + FloatBits>(x: V, max: V) -> V {
+    if const { size_of::<V::Element>() == 4 } {
+        math::exp_of_minus(max.minus(x))
+    } else {
+        x.minus(max).exponential()
     }
-    Ok(labels)
+}
+
+/// Fewer logits than a vector holds, followed by masked ones.
+#[inline(always)]
+fn padded<V: Vector>(like: V, logits: &[V::Element]) -> V {
+    let mut array = like.constant(f32::NEG_INFINITY).into_array();
+    let slots: &mut [V::Element] = bytemuck::cast_slice_mut(std::slice::from_mut(&mut array));
+    slots[..logits.len()].copy_from_slice(logits);
+    like.with_array(array)
+}
+
+struct Labels {
+    /// An ignored row has `classes` here.
+    of_rows: Vec<usize>,
+    classes: usize,
+}
+
+impl Labels {
+    fn check(
+        call: &CrossEntropyCall,
+        targets: &View,
+        classes: usize,
+        simd_level: Level,
+    ) -> Result<Self> {
+        let given = targets.list::<i64>(simd_level).to_dense();
+        let (mut of_rows, is_signed) =
+            (scratch::with_capacity(given.len()), targets.spec.dtype.is_int());
+        for (position, &label) in given.iter().enumerate() {
+            let label = if is_signed { label.into() } else { (label as u64).into() };
+            of_rows.push(
+                call.rule().resolve(label, position, classes).map_err(refuse)?.unwrap_or(classes),
+            );
+        }
+        Ok(Self { of_rows, classes })
+    }
+
+    /// A row's class, or `None` if the row is ignored.
+    fn get(&self, row: usize) -> Option<usize> {
+        Some(self.of_rows[row]).filter(|&label| label < self.classes)
+    }
 }
 
 fn refuse(error: IndexError) -> Refusal {
