@@ -70,6 +70,22 @@ on_every_backend! {
         });
     }
 
+    fn attention_and_its_convolution(device) {
+        in_own_process(&[], || {
+            let mut random = Random::new(46);
+            let (x, weight) = (random.signed([9, 4]).floats(device), random.signed([4, 3]).floats(device));
+            let (offsets, rate) = (ints::<1>([0, 4, 9], device), floats::<3>([[[-0.5]]], device));
+            let layer = |x: Tensor<2>| {
+                let (x, _) = causal_conv1d(x.unsqueeze(), weight.clone(), CausalConv::new().silu(true).offsets(offsets.clone()));
+                let x = x.unsqueeze_dim::<4>(2).tanh();
+                let options = LinearAttention::new().log_decay(rate.clone()).beta(-rate.clone()).offsets(offsets.clone());
+                linear_attention(x.clone(), x.clone(), x, options).0.flatten(0, 2)
+            };
+            assert_replays(x.clone(), layer, &"forward");
+            assert_replays(x, |x| with_gradient(x, layer), &"backward");
+        });
+    }
+
     fn the_cross_entropy(device) {
         in_own_process(&[], || {
             let labels = ints::<1>([1, -100, 0], device);

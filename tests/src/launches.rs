@@ -59,3 +59,24 @@ fn both_passes_of_the_cross_entropy_take_at_most_four_launches() {
         }
     });
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_step_of_attention_and_a_convolution_take_one_launch_each() {
+    in_own_process(&[], || {
+        let (device, launches) = (wgpu(), Arc::new(Launches(AtomicUsize::new(0))));
+        let _observation = LaunchObservation::new(launches.clone());
+        let [q, k, v, state] = [[2, 1, 2, 8], [2, 1, 2, 8], [2, 1, 2, 4], [2, 2, 8, 4]]
+            .map(|shape| Host::zeros(shape).floats(&device));
+        let [gates, beta, x] =
+            [[2, 1, 2], [2, 1, 2], [2, 300, 8]].map(|shape| Host::zeros(shape).floats(&device));
+        let options = LinearAttention::new().log_decay(gates).beta(beta).state(state);
+        let weight = Host::zeros([8, 4]).floats(&device);
+        device.sync().expect("a working device");
+        launches.0.store(0, Relaxed);
+        let _attended = linear_attention(q, k, v, options);
+        let _convolved = causal_conv1d(x, weight, CausalConv::new().silu(true));
+        device.sync().expect("a working device");
+        assert_eq!(launches.0.load(Relaxed), 2);
+    });
+}

@@ -5,9 +5,11 @@
 mod support;
 
 mod associative;
+mod attention;
 mod bad_offsets;
 mod capture;
 mod carried_states;
+mod convolution;
 mod cross_entropy;
 mod empty_tensors;
 mod family;

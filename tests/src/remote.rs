@@ -10,6 +10,8 @@ use burn::tensor::Shape;
 use burn_remote::CustomOpClient;
 use tokio::runtime::Runtime;
 
+use crate::convolution::Convolution;
+use crate::support::attention::{Attention, Gate};
 use crate::support::devices::{flex, wgpu};
 use crate::support::gradient_check::{Function, by_backward};
 use crate::support::sequences::{Model, cuts};
@@ -87,6 +89,13 @@ fn assert_every_operator(remote: &Device, local: &Device) {
             same(&model.function(&options), &model.inputs([1, 5, 2], &options, &mut random));
         }
     }
+    let attention = Attention::new((Gate::PerKey, true), [1, 9, 1, 2, 3, 2]).packed(&[0, 4, 9]);
+    let [on_server, here] =
+        [remote, local].map(|device| attention.on_device(&attention.inputs(), device));
+    assert_eq!(on_server, here);
+    let convolution =
+        Convolution { shape: [1, 9, 2], width: 3, silu: true, offsets: Some(vec![0, 4, 9]) };
+    same(&|x| convolution.apply(x).0, &convolution.inputs());
     let ignoring = CrossEntropy::new().ignore(-100);
     for options in [ignoring, ignoring.smoothing(0.1), ignoring.per_row(true)] {
         let loss = |x: &[Tensor<3>]| {

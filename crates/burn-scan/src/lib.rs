@@ -19,7 +19,7 @@
 //! | Kind | Functions |
 //! |---|---|
 //! | Scans, with the options of [`Scan`] | [`cumsum`], [`cumprod`], [`cummax`], [`cummin`], [`cummax_with_indices`], [`cummin_with_indices`], [`logcumsumexp`], [`linear_recurrence`] |
-//! | Sequence models | [`linear_recurrence_with_state`], [`selective_scan`], [`associative_scan`] |
+//! | Sequence models | [`linear_recurrence_with_state`], [`selective_scan`], [`linear_attention`], [`causal_conv1d`], [`associative_scan`] |
 //! | Reading at indices | [`select`], [`index_select`], [`take`], [`gather`] |
 //! | Adding and reducing at indices | [`index_add`], [`scatter_add`], [`index_reduce`], [`scatter_reduce`] |
 //! | Their options | [`Indexing`] |
@@ -98,8 +98,9 @@ pub use ops::index::{
 };
 pub use ops::install::{InstallError, install};
 pub use ops::scan::{
-    Scan, associative_scan, cummax, cummax_with_indices, cummin, cummin_with_indices, cumprod,
-    cumsum, linear_recurrence, linear_recurrence_with_state, logcumsumexp, selective_scan,
+    CausalConv, LinearAttention, Scan, associative_scan, causal_conv1d, cummax,
+    cummax_with_indices, cummin, cummin_with_indices, cumprod, cumsum, linear_attention,
+    linear_recurrence, linear_recurrence_with_state, logcumsumexp, selective_scan,
 };
 pub use ops::search::{Side, searchsorted};
 

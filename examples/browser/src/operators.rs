@@ -10,7 +10,7 @@ const TARGETS: usize = 7;
 
 type Operator = fn(Tensor<2>) -> Tensor<2>;
 
-pub const ALL: [(&str, Operator); 17] = [
+pub const ALL: [(&str, Operator); 19] = [
     ("cumsum", |x| cumsum(x, 1)),
     ("cumsum, reverse and exclusive", |x| cumsum(x, Scan::along(1).reverse(true).exclusive(true))),
     ("cumsum, packed", |x| {
@@ -33,6 +33,22 @@ pub const ALL: [(&str, Operator); 17] = [
         let (rates, x) = (Tensor::from_floats([[-1.]], &x.device()), x.unsqueeze_dim::<3>(2));
         let (y, _) = selective_scan(x.clone(), x.clone().square(), rates, x.clone(), x, None, 1);
         y.squeeze_dim(2)
+    }),
+    ("linear_attention", |x| {
+        // Long rows become wide tokens, since a software adapter is slow at a barrier for each token.
+        let ([rows, len], device) = (x.dims(), x.device());
+        let tokens = (1..=20).rfind(|tokens| len.is_multiple_of(*tokens)).unwrap_or(1);
+        let v = x.reshape([rows, tokens, 1, len / tokens]);
+        let (k, half) = (
+            v.clone().narrow(3, 0, (len / tokens).min(2)) / 2.,
+            Tensor::<3>::full([1, 1, 1], 0.5, &device),
+        );
+        let options = LinearAttention::new().log_decay(-half.clone()).beta(half);
+        linear_attention(k.clone(), k, v, options).0.flatten(1, 3)
+    }),
+    ("causal_conv1d", |x| {
+        let weight = Tensor::from_floats([[0.25, -0.5, 1.]], &x.device());
+        causal_conv1d(x.unsqueeze_dim(2), weight, CausalConv::new().silu(true)).0.squeeze_dim(2)
     }),
     ("associative_scan", |x| {
         let [sums] = associative_scan([x], 1, |[earlier], [later]| [earlier + later]);

@@ -1,5 +1,6 @@
 //! What the tests share.
 
+pub mod attention;
 pub mod devices;
 pub mod gradient_check;
 mod gradient_loops;

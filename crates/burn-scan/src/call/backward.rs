@@ -1,8 +1,8 @@
 //! What autodiff and a family's backward rule give each other.
 
-use burn_core::backend::ops::FloatTensorOps;
-use burn_core::backend::{Dispatch, DispatchTensor, TensorMetadata};
+use burn_core::backend::{DispatchTensor, TensorMetadata};
 
+use super::convert::zeros;
 use super::refusal::{Refusal, Result};
 use super::{Call, Spec};
 
@@ -51,12 +51,8 @@ impl BackwardContext {
         let device = self.upstream.iter().flatten().next().map(TensorMetadata::device);
         let device = device.ok_or_else(|| Refusal("no output has a gradient".into()))?;
         let mut upstream = std::mem::take(&mut self.upstream).into_iter();
-        let gradient = |Spec { shape, dtype }| {
-            upstream
-                .next()
-                .flatten()
-                .unwrap_or_else(|| Dispatch::float_zeros(shape, &device, dtype.into()))
-        };
+        let gradient =
+            |spec: Spec| upstream.next().flatten().unwrap_or_else(|| zeros(spec, &device));
         Ok(outputs.into_iter().map(gradient).collect())
     }
 }

@@ -1,11 +1,11 @@
 //! Changes of type and shape around a call, made with Burn's own operations.
 
 use burn_core::backend::ops::{BoolTensorOps, FloatTensorOps, IntTensorOps};
-use burn_core::backend::{Dispatch, DispatchTensor, TensorMetadata};
+use burn_core::backend::{Dispatch, DispatchDevice, DispatchTensor, TensorMetadata};
 use burn_core::tensor::{DType, Device, DeviceSettings, Shape, Tensor};
 
 use super::refusal::Result;
-use super::{Spec, require_room};
+use super::{BackwardContext, Call, IndexAction, IndexCall, IndexRule, Spec, require_room};
 use crate::algebra::dtype::{accumulator, readable_dtypes};
 
 pub(crate) fn settings(tensor: &DispatchTensor) -> DeviceSettings {
@@ -31,6 +31,15 @@ pub(crate) fn reshape(tensor: DispatchTensor, shape: Shape) -> DispatchTensor {
         DType::Bool(_) => Dispatch::bool_reshape(tensor, shape),
         dtype if dtype.is_float() => Dispatch::float_reshape(tensor, shape),
         _ => Dispatch::int_reshape(tensor, shape),
+    }
+}
+
+/// Fusion may join the filling of an empty tensor to a neighbour that has a size of 1 in place of its 0. It
+/// then launches neither, so an empty tensor is never filled.
+pub(super) fn zeros(Spec { shape, dtype }: Spec, device: &DispatchDevice) -> DispatchTensor {
+    match shape.num_elements() {
+        0 => Dispatch::float_empty(shape, device, dtype.into()),
+        _ => Dispatch::float_zeros(shape, device, dtype.into()),
     }
 }
 
@@ -61,11 +70,7 @@ pub(super) fn sum_to(gradient: DispatchTensor, spec: &Spec) -> Result<DispatchTe
         return cast(gradient, spec.dtype);
     }
     if shape.num_elements() == 0 {
-        return Ok(Dispatch::float_zeros(
-            spec.shape.clone(),
-            &gradient.device(),
-            spec.dtype.into(),
-        ));
+        return Ok(zeros(spec.clone(), &gradient.device()));
     }
     // Burn's own sums may accumulate a half in its own type, and stall.
     let wide = accumulator(gradient.dtype(), spec.dtype);
@@ -74,4 +79,38 @@ pub(super) fn sum_to(gradient: DispatchTensor, spec: &Spec) -> Result<DispatchTe
     require_room(&gradient, &[&Spec::of(&gradient), &Spec { dtype: wide, ..spec.clone() }])?;
     let dims: Vec<usize> = (0..shape.rank()).filter(|&dim| shape[dim] != spec.shape[dim]).collect();
     cast(Dispatch::float_sum_dims(gradient, &dims), spec.dtype)
+}
+
+/// Finishes the gradient of input `place`, if that is wanted. It is summed over any dims in front of the
+/// input's own, and over those on which the input was broadcast, and then given the input's type.
+///
+/// Burn's own sums may be tuned to another order in the next run. Adding at one index has a fixed order.
+pub(super) fn sum_in_order(
+    context: &BackwardContext,
+    place: usize,
+    mut gradient: DispatchTensor,
+) -> Result<Option<DispatchTensor>> {
+    let (spec, sizes, device) = (&context.specs[place], gradient.shape(), gradient.device());
+    if !context.wanted[place] {
+        return Ok(None);
+    }
+    if sizes.num_elements() == 0 {
+        return Ok(Some(zeros(spec.clone(), &device)));
+    }
+    let extra = sizes.rank() - spec.shape.rank();
+    for dim in (0..sizes.rank())
+        .filter(|&dim| sizes[dim] > 1 && (dim < extra || spec.shape[dim - extra] == 1))
+    {
+        let indices = Dispatch::int_zeros(Shape::new([sizes[dim]]), &device, DType::I32.into());
+        let call = IndexCall {
+            action: IndexAction::AddToZeros { len: 1 },
+            dim,
+            rule: IndexRule::default(),
+        };
+        gradient = (context.run)(&Call::Index(call), vec![gradient, indices])?.swap_remove(0);
+    }
+    if extra > 0 {
+        gradient = reshape(gradient, spec.shape.clone());
+    }
+    cast(gradient, spec.dtype).map(Some)
 }

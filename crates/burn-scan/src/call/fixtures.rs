@@ -6,8 +6,8 @@ use rand::{RngExt, SeedableRng, rngs::StdRng};
 use crate::algebra::OperatorId;
 use crate::algebra::dtype::integer_range;
 use crate::call::{
-    Call, CrossEntropyCall, Dims, IndexAction, IndexCall, IndexRule, Reduce, ReduceCall, Reduction,
-    ScanCall, SelectiveCall, Spec,
+    AttentionCall, Call, ConvolutionCall, CrossEntropyCall, Dims, IndexAction, IndexCall,
+    IndexRule, Reduce, ReduceCall, Reduction, ScanCall, SelectiveCall, Spec,
 };
 
 pub(crate) struct Fixture {
@@ -214,6 +214,62 @@ impl Fixture {
             forward,
             Self { call: Call::CrossEntropy(CrossEntropyCall { gradient: true, ..call }), inputs },
         ]
+    }
+
+    /// Attention under the rule with the most inputs, on packed sequences, and the call for its gradient.
+    pub fn attention([len, value_heads, keys, columns]: [usize; 4]) -> [Self; 2] {
+        let call = AttentionCall {
+            scale: 0.5,
+            has_state: true,
+            has_log_decay: true,
+            has_beta: true,
+            has_offsets: true,
+            gradient: false,
+        };
+        // Small keys and gates near 1 keep the state in range.
+        let small = |shape: [usize; 4], seed: u64| {
+            TensorData::new(
+                noise(&shape, seed).map(|value| (value - 0.6) / keys as f32).collect(),
+                shape,
+            )
+        };
+        let inputs = vec![
+            values(&[2, value_heads, keys, columns], 0, DType::F32),
+            small([1, len, 1, keys], 1),
+            small([1, len, 1, keys], 2),
+            values(&[1, len, value_heads, columns], 3, DType::F32),
+            small([1, len, value_heads, keys], 4),
+            values(&[1, len, value_heads, 1], 5, DType::F32),
+            TensorData::from([0, 3, len as i32 / 2]),
+        ];
+        Self { call: Call::Attention(call), inputs }
+            .with_gradient(Call::Attention(AttentionCall { gradient: true, ..call }))
+    }
+
+    /// A convolution with every input, and the call for its gradient.
+    pub fn convolution([len, channels]: [usize; 2]) -> [Self; 2] {
+        let call = ConvolutionCall {
+            silu: true,
+            has_bias: true,
+            has_state: true,
+            has_offsets: true,
+            gradient: false,
+        };
+        let shapes: [&[usize]; 4] =
+            [&[1, len, channels], &[channels, 4], &[channels], &[2, 3, channels]];
+        let floats =
+            shapes.into_iter().zip(0..).map(|(shape, seed)| values(shape, seed, DType::F32));
+        let inputs = floats.chain([TensorData::from([0, 2, len as i32 / 2])]).collect();
+        Self { call: Call::Convolution(call), inputs }
+            .with_gradient(Call::Convolution(ConvolutionCall { gradient: true, ..call }))
+    }
+
+    /// `gradient` takes this call's inputs, and then the gradient of each output.
+    fn with_gradient(self, gradient: Call) -> [Self; 2] {
+        let upstream =
+            self.outputs().into_iter().map(|output| values(output.sizes(), 9, output.dtype));
+        let inputs = self.inputs.iter().cloned().chain(upstream).collect();
+        [self, Self { call: gradient, inputs }]
     }
 
     /// The calls that are neither scans nor at indices, along dim 1 of a `shape` with 3 steps.

@@ -1,6 +1,9 @@
 //! Kernels on host memory, shared by every CPU backend. They may use `call` and `algebra`.
 
+mod attention;
+mod block;
 mod convert;
+mod convolution;
 mod cross_entropy;
 mod float_bits;
 pub mod force;
@@ -42,7 +45,7 @@ pub(crate) trait HostTensor: Sized {
     fn from_memory(memory: Filled, spec: &Spec, strides: Vec<usize>) -> Self;
 }
 
-/// `simd_level` chooses the vector instructions, and never changes a result.
+/// `simd_level` chooses the vector instructions, and changes a result only through [`block::Block::mul_add`].
 pub(crate) fn run<T: HostTensor>(
     call: &Call,
     mut inputs: Vec<T>,
@@ -62,6 +65,8 @@ pub(crate) fn run<T: HostTensor>(
         Call::Interleave(call) => interleave::run(call, &views, outputs, simd_level)?,
         Call::Selective(call) => selective::run(call, &views, outputs, simd_level)?,
         Call::CrossEntropy(call) => cross_entropy::run(call, &views, outputs, simd_level)?,
+        Call::Attention(call) => attention::run(call, &views, outputs, simd_level)?,
+        Call::Convolution(call) => convolution::run(call, &views, outputs, simd_level)?,
         Call::CheckOffsets(call) => {
             offsets::segments(&views[1], call.len, simd_level)?;
             vec![Finished::FirstInput]

@@ -28,6 +28,18 @@ pub(super) fn mark(
     Ok(output.finish())
 }
 
+/// The tokens of each sequence, counted through the batch. With offsets the batch is 1.
+pub(super) fn sequences(
+    offsets: Option<&View>,
+    [batch, len]: [usize; 2],
+    simd_level: Level,
+) -> Result<Vec<Range<usize>>> {
+    match offsets {
+        Some(offsets) => segments(offsets, len, simd_level),
+        None => Ok((0..batch).map(|row| row * len..(row + 1) * len).collect()),
+    }
+}
+
 /// The segments between the offsets, and then what follows the last. They cover `0..len`.
 pub(super) fn segments(offsets: &View, len: usize, simd_level: Level) -> Result<Vec<Range<usize>>> {
     let offsets = offsets.list::<i64>(simd_level).to_dense();

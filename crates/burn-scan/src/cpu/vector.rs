@@ -28,6 +28,22 @@ macro_rules! with_vectors {
 }
 pub(super) use with_vectors;
 
+/// The same, with the instructions that every processor of this kind has. A kernel that is seldom used is
+/// compiled for those alone, to keep the build short.
+macro_rules! with_baseline {
+    (|$simd:ident| $body:expr) => {{
+        let level = fearless_simd::Level::baseline();
+        #[cfg(target_arch = "x86_64")]
+        {
+            let $simd = level.as_sse2().expect("every x86-64 has SSE2");
+            $body
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        fearless_simd::dispatch!(level, $simd => $body)
+    }};
+}
+pub(super) use with_baseline;
+
 /// An array of `$body` for each index from 0 to 3. At `opt-level = 2` the compiler may not unroll a loop,
 /// and its vectors would then be kept in memory.
 macro_rules! four {
@@ -62,6 +78,14 @@ pub(super) trait Vector: Value + Send + Sync + 'static {
     fn any(mask: Self::Mask) -> bool;
     /// The greater of two numbers, in one instruction. If one is NaN, it may be either.
     fn greater(self, other: Self) -> Self;
+
+    /// `self`, with its first slots replaced by fewer than `LEN` values.
+    #[inline(always)]
+    fn with_first(self, values: &[Self::Element]) -> Self {
+        let mut array = [self.into_array()];
+        bytemuck::cast_slice_mut(&mut array)[..values.len()].copy_from_slice(values);
+        self.with_array(array[0])
+    }
 
     /// Compiles `work` with this vector's instructions. It and all that it calls must be inlined.
     fn vectorize<R>(self, work: impl FnOnce() -> R) -> R;

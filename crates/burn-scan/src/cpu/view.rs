@@ -76,6 +76,11 @@ impl<'a> View<'a> {
         self.converted(self.axes(order, full), simd_level)
     }
 
+    /// The same, in row-major order.
+    pub(super) fn rows<V: Number>(&self, full: &[usize], simd_level: Level) -> Source<'_, V> {
+        self.source(&DimOrder::rows(full), full, simd_level)
+    }
+
     /// The tensor's bits, as the `V` of the same size.
     pub(super) fn bits<V: Number>(&self, order: &DimOrder, simd_level: Level) -> Source<'_, V> {
         assert_eq!(size_of::<V>(), self.spec.dtype.size());
@@ -177,6 +182,12 @@ impl<'a, V: Number> Source<'a, V> {
             self.read(flat, scratch);
             scratch
         })
+    }
+
+    /// Row `number` of a tensor whose rows are as long as `scratch`.
+    #[inline]
+    pub fn row<'b>(&'b self, number: usize, scratch: &'b mut [V]) -> &'b [V] {
+        self.borrow_or_read(number * scratch.len(), scratch)
     }
 
     /// The address of a dense tensor, and the size of its elements.

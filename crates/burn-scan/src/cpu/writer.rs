@@ -3,10 +3,14 @@
 use burn_core::tensor::DType;
 use fearless_simd::Level;
 
+use super::View;
 use super::convert::{WriteRun, position_writer, writer};
 use super::grid::OutputGrid;
 use super::number::Accumulator;
-use super::output::Output;
+use super::output::{Finished, Output};
+use crate::call::Spec;
+use crate::call::layout::DimOrder;
+use crate::call::refusal::Result;
 
 pub(super) struct Writer<'a, V> {
     output: &'a Output<'a>,
@@ -53,4 +57,31 @@ impl<'a, V: Accumulator> Writer<'a, V> {
         // SAFETY: the caller vouches for the elements, and the function was made for this output's type.
         unsafe { (self.write_run)(self.simd_level, from, self.output, flat) }
     }
+}
+
+/// Makes row-major outputs, and has `work` write them. `reused` may give the place of an output, and the first
+/// input, whose memory that output takes if it can.
+///
+/// # Safety
+///
+/// `work` must write every element, and must not read a part of a reused input once it has written that part.
+pub(super) unsafe fn write_outputs<V: Accumulator>(
+    specs: &[Spec],
+    reused: Option<(usize, &View)>,
+    simd_level: Level,
+    work: impl FnOnce(&[Writer<V>]),
+) -> Result<Vec<Finished>> {
+    let output = |(place, spec): (usize, &Spec)| {
+        let (order, input) =
+            (DimOrder::rows(spec.sizes()), reused.filter(|reused| reused.0 == place));
+        input
+            .and_then(|(_, input)| Output::over(input, spec, &order))
+            .map_or_else(|| Output::new(spec, &order), Ok)
+    };
+    let outputs: Vec<Output> = specs.iter().enumerate().map(output).collect::<Result<_>>()?;
+    work(&Vec::from_iter(
+        outputs.iter().zip(specs).map(|(output, spec)| Writer::new(output, spec.dtype, simd_level)),
+    ));
+    // SAFETY: the caller vouches that they are written.
+    Ok(outputs.into_iter().map(|output| unsafe { output.assume_written() }).collect())
 }

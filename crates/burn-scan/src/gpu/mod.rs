@@ -2,8 +2,10 @@
 //! code, and no unit turns a loop more than a few thousand times: some drivers end longer ones.
 //! They may use `call` and `algebra`.
 
+mod attention;
 mod bounds;
 mod check_offsets;
+mod convolution;
 mod cross_entropy;
 mod float_bits;
 mod index;
@@ -66,6 +68,8 @@ pub(crate) fn run(
         Call::Interleave(call) => interleave::run(call, &inputs, outputs, limits),
         Call::Selective(call) => selective::run(call, &inputs, outputs, limits)?,
         Call::CrossEntropy(call) => cross_entropy::run(call, &inputs, outputs, limits),
+        Call::Attention(call) => attention::run(call, &inputs, outputs, limits)?,
+        Call::Convolution(call) => convolution::run(call, &inputs, outputs, limits)?,
         Call::CheckOffsets(call) => vec![check_offsets::run(call, &inputs, limits)],
     })
 }

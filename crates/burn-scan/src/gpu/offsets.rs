@@ -111,6 +111,23 @@ impl<I: Numeric> Segments<I> {
         is_bad
     }
 
+    /// The segment that has `step`. A malformed list gives some segment.
+    pub fn find<W: Numeric>(&self, step: usize) -> usize {
+        let mut low = step / self.len;
+        if self.offsets.len().comptime() > 0 {
+            let mut high = self.count - 1;
+            while low < high {
+                let middle = high - (high - low) / 2;
+                if W::cast_from(self.offsets[0usize].element(middle)) <= W::cast_from(step) {
+                    low = middle;
+                } else {
+                    high = middle - 1;
+                }
+            }
+        }
+        low
+    }
+
     /// The lowest step of a segment, or for `count` the end of the last. A malformed list gives some
     /// bound of the lane.
     pub fn start<W: Numeric>(&self, segment: usize) -> usize {

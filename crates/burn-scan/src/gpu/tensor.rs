@@ -35,6 +35,11 @@ impl<'a> FlatTensor<'a> {
         Self { tensor, axes }
     }
 
+    /// The tensor broadcast to `full`, in row-major order.
+    pub fn rows(tensor: &'a CubeTensor, full: &[usize]) -> Self {
+        Self::broadcast(tensor, &DimOrder::rows(full), full)
+    }
+
     pub fn new(tensor: &'a CubeTensor, order: &DimOrder) -> Self {
         Self::broadcast(tensor, order, sizes(tensor))
     }
@@ -163,8 +168,12 @@ pub(super) fn require_in_buffer(tensor: &CubeTensor) -> Result<()> {
 
 /// An uninitialised tensor on the device of `beside`, dense in `order`.
 pub(super) fn output(beside: &CubeTensor, spec: &Spec, order: &DimOrder) -> CubeTensor {
+    reshaped(scratch(beside, spec.shape.num_elements(), spec.dtype), spec, order)
+}
+
+/// The start of a tensor's buffer, as a tensor that is dense in `order`.
+pub(super) fn reshaped(mut tensor: CubeTensor, spec: &Spec, order: &DimOrder) -> CubeTensor {
     let strides = Strides::new(&order.dense_strides(spec.sizes()));
-    let mut tensor = scratch(beside, spec.shape.num_elements(), spec.dtype);
     *tensor.meta = Metadata::new(spec.shape.clone(), strides);
     tensor
 }

@@ -37,6 +37,8 @@ pub(crate) struct Tuning {
     pub few_sort_tiles: usize,
     /// At most 8, so that each unit keeps the count of one digit.
     pub digit_bits: u32,
+    /// The most tokens of a sequence that one launch of linear attention takes: a multiple of 8.
+    pub longest_window: usize,
     /// A call of this many elements or indices takes long enough for its plans to be timed.
     #[cfg_attr(not(feature = "autotune"), allow(dead_code))]
     pub tuned_from: usize,
@@ -59,6 +61,7 @@ impl Tuning {
         few_indices: 8192,
         few_sort_tiles: 32,
         digit_bits: UNITS.ilog2(),
+        longest_window: 1024,
         tuned_from: 1 << 22,
     };
 }

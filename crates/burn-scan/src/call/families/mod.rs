@@ -1,6 +1,8 @@
 //! The families of calls, a file for each.
 
+mod attention;
 mod check_offsets;
+mod convolution;
 mod cross_entropy;
 mod index;
 mod interleave;
@@ -17,7 +19,9 @@ use std::ops::Deref;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use attention::{AttentionCall, AttentionInputs, AttentionSizes};
 pub(crate) use check_offsets::CheckOffsetsCall;
+pub(crate) use convolution::{ConvolutionCall, ConvolutionInputs, ConvolutionSizes};
 pub(crate) use cross_entropy::{CrossEntropyCall, STATISTICS};
 pub(crate) use index::{IndexAction, IndexCall};
 pub(crate) use interleave::{InterleaveCall, StridedSteps};
@@ -39,7 +43,7 @@ pub(crate) trait Family: Debug + Send + Sync {
     /// Refuses inputs and options that do not fit, which a remote client may have chosen freely.
     fn describe_outputs(&self, inputs: &[Spec]) -> Result<Vec<Spec>>;
 
-    /// Whether the first output may take the first input's memory.
+    /// Whether an output may take the first input's memory.
     fn may_reuse_input(&self) -> bool;
 
     /// Whether the second of two outputs is a state, which callers hand from call to call.
@@ -81,6 +85,8 @@ register! {
     Interleave(InterleaveCall),
     CheckOffsets(CheckOffsetsCall),
     CrossEntropy(CrossEntropyCall),
+    Attention(AttentionCall),
+    Convolution(ConvolutionCall),
 }
 
 fn wrong_count(inputs: &[Spec]) -> Refusal {

@@ -65,6 +65,31 @@ impl<'a> Sequences<'a, Spec> {
     }
 }
 
+/// How many sequences of the `[batch, len, ..]` tensor `tokens` have a state.
+pub(super) fn count_entries(
+    offsets: Option<&Spec>,
+    (name, tokens): (&str, &Spec),
+) -> Result<usize> {
+    let Some(offsets) = offsets else { return Ok(tokens.shape[0]) };
+    require!(
+        tokens.shape[0] == 1,
+        "with `offsets` the batch must be 1, but `{name}` has shape {:?}",
+        tokens.sizes()
+    );
+    count_segments(offsets, tokens.shape[1])
+}
+
+pub(super) fn require_state(state: Option<&Spec>, last: &Spec, layout: &str) -> Result<()> {
+    if let Some(given) = state.map(Spec::sizes) {
+        let wanted = last.sizes();
+        require!(
+            broadcasts(given, wanted),
+            "`state` of shape {given:?} does not broadcast to {wanted:?}, which is {layout}"
+        );
+    }
+    Ok(())
+}
+
 /// f16, bf16 and f32 may be mixed.
 pub(crate) fn require_mixable<'a>(
     (first_name, first): (&str, DType),

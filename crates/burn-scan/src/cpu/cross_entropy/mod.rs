@@ -60,10 +60,7 @@ fn weight<V: Vector + FloatBits>(x: V, max: V) -> V {
 /// Fewer logits than a vector holds, followed by masked ones.
 #[inline(always)]
 fn padded<V: Vector>(like: V, logits: &[V::Element]) -> V {
-    let mut array = like.constant(f32::NEG_INFINITY).into_array();
-    let slots: &mut [V::Element] = bytemuck::cast_slice_mut(std::slice::from_mut(&mut array));
-    slots[..logits.len()].copy_from_slice(logits);
-    like.with_array(array)
+    like.constant(f32::NEG_INFINITY).with_first(logits)
 }
 
 struct Labels {

@@ -4,9 +4,9 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use super::block::Block;
 use super::forward::scan_tile;
 use super::operands::{Operands, TILE, Task, Tile, Walk};
+use crate::cpu::block::Block;
 use crate::cpu::number::Accumulator;
 use crate::cpu::parallel::{for_each_task, threads_for};
 use crate::cpu::scratch;

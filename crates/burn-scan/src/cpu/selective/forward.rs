@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::block::Block;
 use super::operands::{Operands, TILE, Tile, Walk};
+use crate::cpu::block::Block;
 use crate::cpu::writer::Writer;
 
 pub(super) fn run<B: Block>(

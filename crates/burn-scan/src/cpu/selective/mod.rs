@@ -2,7 +2,6 @@
 //! and the arithmetic runs across those channels.
 
 mod backward;
-mod block;
 mod forward;
 mod operands;
 
@@ -10,13 +9,12 @@ use burn_core::tensor::DType;
 use fearless_simd::Level;
 
 use super::View;
-use super::output::{Finished, Output};
+use super::block::Block;
+use super::output::Finished;
 use super::vector::{F32x16, F64x8, with_vectors};
-use super::writer::Writer;
-use crate::call::layout::DimOrder;
+use super::writer::write_outputs;
 use crate::call::refusal::Result;
 use crate::call::{SelectiveCall, Spec};
-use block::Block;
 use operands::Operands;
 
 pub(super) fn run(
@@ -39,15 +37,11 @@ fn scan<B: Block>(
     simd_level: Level,
 ) -> Result<Vec<Finished>> {
     let operands = Operands::<B::Element>::new(call, inputs, simd_level)?;
-    let outputs = specs.iter().map(|spec| Output::new(spec, &DimOrder::rows(spec.sizes())));
-    let outputs: Vec<Output> = outputs.collect::<Result<_>>()?;
-    let writers = outputs.iter().zip(specs);
-    let writers =
-        Vec::from_iter(writers.map(|(output, spec)| Writer::new(output, spec.dtype, simd_level)));
-    match call.gradient {
-        true => backward::run(zero, &operands, &writers),
-        false => forward::run(zero, &operands, &writers),
-    }
     // SAFETY: the sequences cover every step and every entry, and each one's tasks every channel.
-    Ok(outputs.into_iter().map(|output| unsafe { output.assume_written() }).collect())
+    unsafe {
+        write_outputs(specs, None, simd_level, |writers| match call.gradient {
+            true => backward::run(zero, &operands, writers),
+            false => forward::run(zero, &operands, writers),
+        })
+    }
 }

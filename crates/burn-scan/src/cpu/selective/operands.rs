@@ -5,10 +5,9 @@ use std::ops::Range;
 
 use fearless_simd::Level;
 
-use super::block::{Block, WIDEST};
-use crate::call::layout::DimOrder;
 use crate::call::refusal::Result;
 use crate::call::{SelectiveCall, SelectiveSizes, Sequences, Spec};
+use crate::cpu::block::{Block, WIDEST};
 use crate::cpu::number::{Accumulator, Number};
 use crate::cpu::parallel::{for_each_task, threads_for};
 use crate::cpu::view::Source;
@@ -53,10 +52,6 @@ pub(super) struct Step<'a, V> {
     pub cut_after: bool,
 }
 
-fn rows<'a, V: Number>(view: &'a View, full: &[usize], simd_level: Level) -> Source<'a, V> {
-    view.source(&DimOrder::rows(full), full, simd_level)
-}
-
 impl<'a, V: Accumulator> Operands<'a, V> {
     pub fn new(call: &SelectiveCall, inputs: &'a [View], simd_level: Level) -> Result<Self> {
         let specs: Vec<Spec> = inputs.iter().map(|view| view.spec.clone()).collect();
@@ -64,23 +59,18 @@ impl<'a, V: Accumulator> Operands<'a, V> {
         let (required, optional) = inputs.split_at(call.required_inputs());
         let Sequences { state: initial, offsets, restarts } =
             Sequences::of(optional, |view| view.spec.dtype);
-        let whole = |view: &'a View| rows::<V>(view, view.spec.sizes(), simd_level);
+        let whole = |view: &'a View| view.rows::<V>(view.spec.sizes(), simd_level);
         Ok(Self {
             sizes,
-            sequences: match offsets {
-                Some(offsets) => offsets::segments(offsets, sizes.len, simd_level)?,
-                None => {
-                    (0..sizes.batch).map(|row| row * sizes.len..(row + 1) * sizes.len).collect()
-                }
-            },
+            sequences: offsets::sequences(offsets, [sizes.batch, sizes.len], simd_level)?,
             u: whole(&inputs[0]),
             delta: whole(&inputs[1]),
             a: whole(&inputs[2]),
             b: whole(&inputs[3]).to_dense(),
             c: whole(&inputs[4]).to_dense(),
             upstream: required[5..].iter().map(whole).collect(),
-            initial: initial.map(|view| rows(view, &sizes.of_states(), simd_level)),
-            restarts: restarts.map(|mask| rows(mask, &sizes.of_restarts(), simd_level).to_dense()),
+            initial: initial.map(|view| view.rows(&sizes.of_states(), simd_level)),
+            restarts: restarts.map(|mask| mask.rows(&sizes.of_restarts(), simd_level).to_dense()),
             reverse: call.reverse,
         })
     }

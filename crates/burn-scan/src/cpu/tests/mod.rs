@@ -2,7 +2,7 @@
 
 mod paths;
 
-use burn_core::tensor::{BoolStore, DType, TensorData};
+use burn_core::tensor::{BoolStore, DType, TensorData, Tolerance};
 use burn_flex::FlexTensor;
 use fearless_simd::Level;
 
@@ -102,6 +102,30 @@ fn the_cross_entropy_at_every_simd_level_and_thread_count() {
             assert!(shared == run(&fixture, Level::new(), 1), "{shape:?}, {:?}", fixture.call);
         }
     }
+}
+
+/// These use a fused multiply-add where the level has one, so only their last bits may depend on it.
+#[test]
+fn attention_and_convolution_at_every_simd_level_and_thread_count() {
+    for fixture in
+        Fixture::attention([80, 6, 20, 18]).into_iter().chain(Fixture::convolution([150, 260]))
+    {
+        let alone = run(&fixture, Level::new(), 1);
+        assert!(run_shrunk(&fixture, Level::new(), 7, 1 << 10) == alone, "{:?}", fixture.call);
+        for (portable, got) in run(&fixture, Level::baseline(), 1).iter().zip(alone) {
+            got.assert_approx_eq::<f32>(portable, Tolerance::rel_abs(1e-5, 1e-5));
+        }
+    }
+}
+
+#[test]
+fn attention_writes_its_last_state_over_an_owned_first_one() {
+    let [fixture, _] = Fixture::attention([8, 2, 4, 4]);
+    let specs = fixture.outputs();
+    let inputs = Vec::from_iter(fixture.inputs.into_iter().map(FlexTensor::from_data));
+    let address = inputs[0].bytes().as_ptr();
+    let outputs = super::run(&fixture.call, inputs, &specs, Level::new()).expect("a valid call");
+    assert_eq!(outputs[1].bytes().as_ptr(), address);
 }
 
 #[test]

@@ -98,6 +98,36 @@ fn every_length_of_span_gives_the_same_sums() {
     }
 }
 
+/// The other tests have bindings to spare, and few of them need more than one window for a forward pass.
+#[test]
+#[ignore = "needs a GPU"]
+fn attention_and_convolution_fit_the_minimum_limits() {
+    let limits = Limits { tuning: Tuning { longest_window: 16, ..Tuning::LARGE_GPU }, ..SMALL_GPU };
+    for fixture in
+        Fixture::attention([80, 2, 20, 8]).into_iter().chain(Fixture::convolution([150, 12]))
+    {
+        for (got, expected) in run(&fixture, limits).iter().zip(super::on_cpu(&fixture)) {
+            got.assert_approx_eq::<f32>(&expected, Tolerance::rel_abs(1e-5, 1e-5));
+        }
+    }
+    let [wide, _] = Fixture::attention([8, 1, 513, 4]);
+    let outcome = crate::gpu::run(&wide.call, upload(&wide), &wide.outputs(), limits);
+    assert!(outcome.is_err_and(|refusal| refusal.0.ends_with("which hold 512 keys")));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn attention_writes_its_last_state_over_an_owned_first_one() {
+    let [fixture, _] = Fixture::attention([8, 2, 4, 4]);
+    let inputs = upload(&fixture);
+    let buffer = inputs[0].handle.memory.descriptor().id;
+    let outputs = crate::gpu::run(&fixture.call, inputs, &fixture.outputs(), real_limits());
+    let last = outputs.expect("a valid call").swap_remove(1);
+    assert_eq!(last.handle.memory.descriptor().id, buffer);
+    super::download(last)
+        .assert_approx_eq::<f32>(&super::on_cpu(&fixture)[1], Tolerance::absolute(1e-5));
+}
+
 /// By default only tensors of many megabytes have teams that take several turns.
 #[test]
 #[ignore = "needs a GPU"]

@@ -129,6 +129,14 @@ fn the_cross_entropy_skips_the_padding() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn attention_and_convolution_skip_the_padding() {
+    let fixtures =
+        Fixture::attention([20, 2, 5, 12]).into_iter().chain(Fixture::convolution([20, 12]));
+    fixtures.for_each(|fixture| assert_close(&fixture));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn indexing_skips_the_padding() {
     // Without a sort, with a sort by rank, and with a radix sort.
     for (items, columns) in [(9, 5), (300, 12), (9000, 3)] {

@@ -32,7 +32,9 @@ pub(super) fn with_dtype(record: &Record, (from, to): (DType, DType)) -> Option<
         Call::Offsets(call) => Some(&mut call.dtype),
         Call::RecurrenceStep(call) => Some(&mut call.dtype),
         Call::Selective(call) => Some(&mut call.dtype),
-        Call::CheckOffsets(_)
+        Call::Attention(_)
+        | Call::CheckOffsets(_)
+        | Call::Convolution(_)
         | Call::CrossEntropy(_)
         | Call::Index(_)
         | Call::Reduce(_)

@@ -1,6 +1,8 @@
 //! The scans and their options.
 
 mod associative;
+mod attention;
+mod convolution;
 mod extreme;
 mod log_sum_exp;
 mod lower;
@@ -13,6 +15,8 @@ mod state;
 mod sum;
 
 pub use associative::associative_scan;
+pub use attention::{LinearAttention, linear_attention};
+pub use convolution::{CausalConv, causal_conv1d};
 pub use extreme::{cummax, cummax_with_indices, cummin, cummin_with_indices};
 pub use log_sum_exp::logcumsumexp;
 pub use options::Scan;

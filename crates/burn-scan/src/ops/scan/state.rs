@@ -109,7 +109,10 @@ pub(super) fn unchanged<const D: usize>(
     beside: &Tensor<D>,
 ) -> Result<Tensor<D>> {
     require_room(&beside.clone().into_dispatch(), &[last])?;
-    Ok(match state.filter(|_| !last.sizes().contains(&0)) {
+    Ok(match state {
+        _ if last.sizes().contains(&0) => {
+            Tensor::empty(last.shape.clone(), (&beside.device(), last.dtype))
+        }
         Some(state) => converted(state, last.dtype)?.expand(last.shape.clone()),
         None => Tensor::zeros(last.shape.clone(), (&beside.device(), last.dtype)),
     })

@@ -1,0 +1,194 @@
+//! The gradients. A first pass keeps the state at the start of each span of tiles. A second goes from the
+//! last span to the first, finds the states of its tiles again, and walks back through them.
+
+use std::sync::OnceLock;
+
+use super::matrix::Matrix;
+use super::operands::{Operands, Walk};
+use super::tile::Tile;
+use super::tile_gradient::TileGradient;
+use crate::call::{AttentionInputs, AttentionSizes};
+use crate::cpu::block::Block;
+use crate::cpu::number::Accumulator;
+use crate::cpu::parallel::for_each_task;
+use crate::cpu::scratch;
+use crate::cpu::writer::Writer;
+
+type Outputs<'a, T> = AttentionInputs<&'a Writer<'a, T>>;
+
+/// The gradients of `q` and of `k` at each token of a sequence, summed over some value heads of one head.
+type HeadSums<T> = Vec<T>;
+
+struct Scratch<V: Block> {
+    tile: Tile<V>,
+    gradient: TileGradient<V>,
+    state: Matrix<V>,
+    grad_state: Matrix<V>,
+    /// The states at the start of each span, and of each tile in one span.
+    spans: Vec<Matrix<V>>,
+    tiles: Vec<Matrix<V>>,
+}
+
+pub(super) fn run<T: Accumulator, V: Block<Element = T>>(
+    like: V,
+    operands: &Operands<T>,
+    outputs: &Outputs<T>,
+) {
+    let (sizes, group) = (operands.sizes, operands.sizes.group());
+    // A task sums the gradients of `q` and `k` over a run of value heads, which keeps those sums smaller than
+    // `v`. The run does not depend on the threads, so no bit does.
+    let run = (2 * sizes.keys).div_ceil(sizes.values).min(group);
+    let (heads, tasks_in_head) = (operands.walks() / group, group.div_ceil(run));
+    let sums = Vec::from_iter(
+        (0..if group > 1 { heads * tasks_in_head } else { 0 }).map(|_| OnceLock::new()),
+    );
+    let state = || Matrix::zeros(like, sizes.keys, sizes.values);
+    let scratch = || Scratch {
+        tile: Tile::new(like, operands),
+        gradient: TileGradient::new(like, operands),
+        state: state(),
+        grad_state: state(),
+        spans: Vec::new(),
+        tiles: Vec::new(),
+    };
+    for_each_task(heads * tasks_in_head, operands.threads(), scratch, |scratch, task| {
+        let (head, first) = (task / tasks_in_head, task % tasks_in_head * run);
+        let tokens = operands.walk(head * group).tokens.len();
+        let mut own = sums.get(task).map(|_| scratch::zeroed(2 * tokens * sizes.keys));
+        for value_head in first..group.min(first + run) {
+            scratch.walk_back(&operands.walk(head * group + value_head), outputs, own.as_mut());
+        }
+        own.map(|own| sums[task].get_or_init(|| own));
+    });
+
+    let row = || scratch::zeroed::<T>(sizes.keys);
+    for_each_task(sums.len() / tasks_in_head, operands.threads(), row, |total, head| {
+        let (walk, parts) =
+            (operands.walk(head * group), &sums[head * tasks_in_head..][..tasks_in_head]);
+        for (place, token) in walk.tokens.clone().enumerate() {
+            for (row, writer) in (2 * place..).zip([outputs.q, outputs.k]) {
+                total.fill(T::zeroed());
+                parts
+                    .iter()
+                    .filter_map(OnceLock::get)
+                    .for_each(|part| add(total, &part[row * sizes.keys..]));
+                walk.write(writer, walk.rows(token).0, total);
+            }
+        }
+    });
+}
+
+fn add<T: Accumulator>(total: &mut [T], part: &[T]) {
+    total.iter_mut().zip(part).for_each(|(total, &part)| *total = total.plus(part));
+}
+
+impl<T: Accumulator, V: Block<Element = T>> Scratch<V> {
+    fn walk_back(
+        &mut self,
+        walk: &Walk<T>,
+        outputs: &Outputs<T>,
+        mut sums: Option<&mut HeadSums<T>>,
+    ) {
+        let (operands, tiles) = (walk.operands, walk.tiles());
+        let [upstream, of_last] = operands.upstream.as_ref().expect("a backward pass");
+        let span = tiles_in_span(operands, tiles);
+        walk.load_state(operands.state.as_ref(), &mut self.state, &mut self.tile.row);
+        walk.load_state(Some(of_last), &mut self.grad_state, &mut self.tile.row);
+
+        let firsts = (0..tiles).step_by(span);
+        for first in firsts.clone() {
+            keep(&mut self.spans, first / span, &self.state);
+            if first + span < tiles {
+                (first..first + span).for_each(|number| self.advance(walk, number));
+            }
+        }
+        for first in firsts.rev() {
+            let numbers = first..tiles.min(first + span);
+            self.state.copy_from(&self.spans[first / span]);
+            for number in numbers.clone() {
+                keep(&mut self.tiles, number - first, &self.state);
+                if number + 1 < numbers.end {
+                    self.advance(walk, number);
+                }
+            }
+            for number in numbers.rev() {
+                let (tile, state, tokens) =
+                    (&mut self.tile, &self.tiles[number - first], walk.tile(number));
+                tile.load(walk, tokens.clone(), true);
+                tile.read(state, false);
+                for (token, probe) in tokens.zip(tile.first_query..) {
+                    let row =
+                        upstream.row(walk.rows(token).1, &mut tile.row[..operands.sizes.values]);
+                    self.gradient.seen.set_row(probe, row);
+                }
+                self.gradient.find(tile, state, &mut self.grad_state);
+                self.store(walk, number, outputs, sums.as_deref_mut());
+            }
+        }
+        if let Some(writer) = outputs.state {
+            walk.store_state(writer, &self.grad_state, &mut self.tile.row);
+        }
+    }
+
+    fn advance(&mut self, walk: &Walk<T>, number: usize) {
+        self.tile.load(walk, walk.tile(number), false);
+        self.tile.read(&self.state, false);
+        self.tile.advance(&mut self.state);
+    }
+
+    fn store(
+        &mut self,
+        walk: &Walk<T>,
+        number: usize,
+        outputs: &Outputs<T>,
+        mut sums: Option<&mut HeadSums<T>>,
+    ) {
+        let AttentionSizes { keys, values, gates, .. } = walk.operands.sizes;
+        let (gradient, row) = (&self.gradient, &mut self.tile.row);
+        for (place, token) in walk.tile(number).enumerate() {
+            let (of_head, of_value_head) = walk.rows(token);
+            let scaled = [
+                (&gradient.queries, outputs.q, Some(walk.operands.scale)),
+                (&gradient.keys, outputs.k, None),
+            ];
+            for (sum, (matrix, writer, scale)) in (2 * (token - walk.tokens.start)..).zip(scaled) {
+                matrix.copy_row(place, row);
+                if let Some(scale) = scale {
+                    row.iter_mut().for_each(|value| *value = value.times(scale));
+                }
+                match &mut sums {
+                    Some(sums) => add(&mut sums[sum * keys..][..keys], row),
+                    None => walk.write(writer, of_head, &row[..keys]),
+                }
+            }
+            gradient.updates.copy_row(place, row);
+            walk.write(outputs.v, of_value_head, &row[..values]);
+            if let Some(writer) = outputs.log_decay {
+                gradient.gates.copy_row(place, row);
+                if gates < keys {
+                    row[0] = gradient.gates.sum_of_row(place);
+                }
+                walk.write(writer, of_value_head, &row[..gates]);
+            }
+            if let Some(writer) = outputs.beta {
+                walk.write(writer, of_value_head, &gradient.betas[place..=place]);
+            }
+        }
+    }
+}
+
+/// A sequence is one span if the states of its tiles take less than this thread's share of the inputs. That
+/// saves a pass, and changes no result. Otherwise there are as many spans as tiles in a span.
+fn tiles_in_span<T: Accumulator>(operands: &Operands<T>, tiles: usize) -> usize {
+    let inputs = operands.q.elements + operands.k.elements + operands.v.elements;
+    let states = (tiles * operands.sizes.keys).saturating_mul(operands.sizes.values);
+    let threads = operands.threads().min(operands.walks());
+    if states <= 2 * inputs / threads { tiles } else { tiles.isqrt() }.max(1)
+}
+
+fn keep<V: Block>(states: &mut Vec<Matrix<V>>, place: usize, state: &Matrix<V>) {
+    match states.get_mut(place) {
+        Some(kept) => kept.copy_from(state),
+        None => states.push(state.clone()),
+    }
+}

@@ -1,0 +1,138 @@
+//! A call's inputs, and the rows of them that belong to one value head of one sequence.
+
+use std::ops::Range;
+
+use fearless_simd::Level;
+
+use super::matrix::Matrix;
+use super::tile::TILE;
+use crate::call::refusal::Result;
+use crate::call::{AttentionCall, AttentionSizes, Spec};
+use crate::cpu::block::Block;
+use crate::cpu::number::{Accumulator, Number};
+use crate::cpu::parallel::threads_for;
+use crate::cpu::view::Source;
+use crate::cpu::writer::Writer;
+use crate::cpu::{View, offsets};
+
+pub(super) struct Operands<'a, T: Number> {
+    pub sizes: AttentionSizes,
+    /// Each one's tokens, counted through the batch.
+    pub sequences: Vec<Range<usize>>,
+    pub scale: T,
+    pub state: Option<Source<'a, T>>,
+    pub q: Source<'a, T>,
+    pub k: Source<'a, T>,
+    pub v: Source<'a, T>,
+    pub log_decay: Option<Source<'a, T>>,
+    pub beta: Option<Source<'a, T>>,
+    /// The gradients of `o` and of the last states, in a backward pass.
+    pub upstream: Option<[Source<'a, T>; 2]>,
+}
+
+impl<'a, T: Accumulator> Operands<'a, T> {
+    pub fn new(call: &AttentionCall, inputs: &'a [View], simd_level: Level) -> Result<Self> {
+        let specs: Vec<Spec> = inputs.iter().map(|view| view.spec.clone()).collect();
+        let (sizes, _) = call.describe_forward(&specs)?;
+        let named = call.name(inputs).expect("checked inputs");
+        let whole = |view: &'a View| view.rows(view.spec.sizes(), simd_level);
+        Ok(Self {
+            sizes,
+            sequences: offsets::sequences(named.offsets, [sizes.batch, sizes.len], simd_level)?,
+            scale: call.scale.cast(),
+            state: named.state.map(|state| state.rows(&sizes.of_states(), simd_level)),
+            q: whole(named.q),
+            k: whole(named.k),
+            v: whole(named.v),
+            log_decay: named
+                .log_decay
+                .map(|gate| gate.rows(&sizes.of_tokens(sizes.gates), simd_level)),
+            beta: named.beta.map(|beta| beta.rows(&sizes.of_tokens(1), simd_level)),
+            upstream: named.upstream.map(|upstream| upstream.map(whole)),
+        })
+    }
+
+    pub fn threads(&self) -> usize {
+        threads_for(self.v.elements.saturating_mul(self.sizes.keys))
+    }
+
+    pub fn walks(&self) -> usize {
+        self.sequences.len() * self.sizes.value_heads
+    }
+
+    /// Walks are numbered by sequence, and then by value head.
+    pub fn walk(&self, number: usize) -> Walk<'_, T> {
+        let (sequence, value_head) =
+            (number / self.sizes.value_heads, number % self.sizes.value_heads);
+        Walk {
+            operands: self,
+            tokens: self.sequences[sequence].clone(),
+            head: value_head / self.sizes.group(),
+            value_head,
+            first_state_row: (sequence < self.sizes.entries).then_some(number * self.sizes.keys),
+        }
+    }
+}
+
+/// One value head of one sequence.
+pub(super) struct Walk<'a, T: Number> {
+    pub operands: &'a Operands<'a, T>,
+    pub tokens: Range<usize>,
+    head: usize,
+    value_head: usize,
+    /// `None` for the tokens after the last offset, which have no entry in the states.
+    first_state_row: Option<usize>,
+}
+
+impl<T: Accumulator> Walk<'_, T> {
+    pub fn tiles(&self) -> usize {
+        self.tokens.len().div_ceil(TILE)
+    }
+
+    pub fn tile(&self, number: usize) -> Range<usize> {
+        let start = self.tokens.start + number * TILE;
+        start..self.tokens.end.min(start + TILE)
+    }
+
+    /// A token's row in `q` and `k`, and its row in the tensors that have value heads.
+    #[inline(always)]
+    pub fn rows(&self, token: usize) -> (usize, usize) {
+        let sizes = &self.operands.sizes;
+        (token * sizes.heads + self.head, token * sizes.value_heads + self.value_head)
+    }
+
+    /// Reads this walk's entry of some states, or else zeros. `row` is scratch.
+    pub fn load_state<V: Block<Element = T>>(
+        &self,
+        from: Option<&Source<T>>,
+        state: &mut Matrix<V>,
+        row: &mut [T],
+    ) {
+        let AttentionSizes { keys, values, .. } = self.operands.sizes;
+        let Some((source, first)) = from.zip(self.first_state_row) else { return state.clear() };
+        state.load(source, first, keys, &mut row[..values]);
+    }
+
+    pub fn store_state<V: Block<Element = T>>(
+        &self,
+        writer: &Writer<T>,
+        state: &Matrix<V>,
+        row: &mut [T],
+    ) {
+        let AttentionSizes { keys, values, .. } = self.operands.sizes;
+        for (key, number) in
+            self.first_state_row.into_iter().flat_map(|first| (0..keys).zip(first..))
+        {
+            state.copy_row(key, row);
+            self.write(writer, number, &row[..values]);
+        }
+    }
+
+    /// Writes row `number` of an output. It must be one of this walk's rows, or one of its head's if no other
+    /// walk of that head is at work.
+    #[inline(always)]
+    pub fn write(&self, writer: &Writer<T>, number: usize, row: &[T]) {
+        // SAFETY: the walks' rows do not overlap, and each walk is on one thread.
+        unsafe { writer.write(number * row.len(), row) };
+    }
+}

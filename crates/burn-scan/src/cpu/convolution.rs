@@ -1,0 +1,385 @@
+//! The causal convolution. A task has a span of tokens or a sequence's state, and a strip of channels. It
+//! copies the rows of the extended sequence that it needs, so that no loop has to look for an edge.
+
+use std::ops::{Range, RangeFrom};
+
+use burn_core::tensor::DType;
+use fearless_simd::Level;
+
+use super::block::Block;
+use super::number::Accumulator;
+use super::output::Finished;
+use super::parallel::{for_each_task, threads_for};
+use super::vector::{F32x16, F64x8, with_baseline, with_vectors};
+use super::view::Source;
+use super::writer::{Writer, write_outputs};
+use super::{View, offsets, scratch};
+use crate::call::refusal::Result;
+use crate::call::{ConvolutionCall, ConvolutionInputs, ConvolutionSizes, Spec};
+
+/// The most channels in a task.
+const STRIP: usize = 256;
+
+pub(super) fn run(
+    call: &ConvolutionCall,
+    inputs: &[View],
+    specs: &[Spec],
+    simd_level: Level,
+) -> Result<Vec<Finished>> {
+    match specs[0].dtype {
+        DType::F64 => {
+            with_baseline!(|simd| convolve(F64x8::zeros(simd), call, inputs, specs, simd_level))
+        }
+        _ => with_vectors!(simd_level, |simd| convolve(
+            F32x16::zeros(simd),
+            call,
+            inputs,
+            specs,
+            simd_level
+        )),
+    }
+}
+
+fn convolve<V: Block>(
+    like: V,
+    call: &ConvolutionCall,
+    inputs: &[View],
+    specs: &[Spec],
+    simd_level: Level,
+) -> Result<Vec<Finished>> {
+    let (sizes, _) =
+        call.describe_forward(&Vec::from_iter(inputs.iter().map(|view| view.spec.clone())))?;
+    let named = call.name(inputs).expect("checked inputs");
+    let sequences = offsets::sequences(named.offsets, [sizes.batch, sizes.len], simd_level)?;
+    let convolution = Convolution {
+        like,
+        silu: call.silu,
+        sizes,
+        sequences: &sequences,
+        x: named.x.rows(named.x.spec.sizes(), simd_level),
+        state: named.state.map(|state| state.rows(&sizes.of_states(), simd_level)),
+        upstream: named
+            .upstream
+            .map(|views| views.map(|view| view.rows(view.spec.sizes(), simd_level))),
+        weight: &named.weight.rows(named.weight.spec.sizes(), simd_level).to_dense(),
+        bias: named.bias.map(|bias| bias.list(simd_level).to_dense().into_owned()),
+    };
+    // SAFETY: there is a task for each strip of every span and of every entry.
+    unsafe { write_outputs(specs, None, simd_level, |writers| convolution.run(call, writers)) }
+}
+
+struct Convolution<'a, V: Block> {
+    like: V,
+    silu: bool,
+    sizes: ConvolutionSizes,
+    sequences: &'a [Range<usize>],
+    x: Source<'a, V::Element>,
+    state: Option<Source<'a, V::Element>>,
+    upstream: Option<[Source<'a, V::Element>; 2]>,
+    weight: &'a [V::Element],
+    bias: Option<Vec<V::Element>>,
+}
+
+/// A thread's copy of one strip. Each list has rows of `pitch` elements.
+struct Strip<T> {
+    channels: Range<usize>,
+    pitch: usize,
+    /// A row for each column of the weight, and then the bias.
+    taps: Vec<T>,
+    grad_taps: Vec<T>,
+    /// Rows of the extended sequence.
+    extended: Vec<T>,
+    /// For each token, its output, or in a backward pass the gradient of what the activation was given.
+    tokens: Vec<T>,
+    row: Vec<T>,
+}
+
+impl<T: Accumulator> Strip<T> {
+    /// Writes this strip's part of row `number` of an output that has rows of `channels`.
+    fn write(&self, writer: &Writer<T>, [number, channels]: [usize; 2], values: &[T]) {
+        self.write_columns(writer, number * channels, 1, values);
+    }
+
+    /// The same, where each channel has `columns` numbers and the row begins at channel `first`.
+    fn write_columns(&self, writer: &Writer<T>, first: usize, columns: usize, values: &[T]) {
+        let values = &values[..self.channels.len() * columns];
+        // SAFETY: a task writes only its own channels, in the rows of its own span or entry.
+        unsafe { writer.write((first + self.channels.start) * columns, values) };
+    }
+}
+
+impl<T: Accumulator, V: Block<Element = T>> Convolution<'_, V> {
+    fn run(&self, call: &ConvolutionCall, writers: &[Writer<T>]) {
+        let ConvolutionSizes { channels, width, entries, .. } = self.sizes;
+        let (span, spans, strips) =
+            (self.sizes.span(), self.sizes.spans(), channels.div_ceil(STRIP));
+        let pitch = channels.min(STRIP).next_multiple_of(V::LEN);
+        let rows = |count: usize| scratch::zeroed(count.saturating_mul(pitch));
+        let tokens = span.min(self.sizes.len);
+        let scratch = || Strip {
+            channels: 0..0,
+            pitch,
+            taps: rows(width + 1),
+            grad_taps: rows(width + 1),
+            extended: rows(tokens + 2 * width),
+            tokens: rows(tokens + 2 * width),
+            row: rows(width),
+        };
+        let gradients = call.gradient.then(|| call.name_gradients(writers));
+        let threads = threads_for(self.x.elements.saturating_mul(width));
+        for_each_task(strips * (spans + entries), threads, scratch, |strip, task| {
+            let (first, number) = (task / (spans + entries) * STRIP, task % (spans + entries));
+            self.load_taps(strip, first..channels.min(first + STRIP));
+            match (number.checked_sub(spans), &gradients) {
+                (None, None) => {
+                    self.pieces(number).for_each(|piece| self.forward(strip, piece, &writers[0]))
+                }
+                (None, Some(gradients)) => self.backward(strip, number, gradients),
+                (Some(entry), None) => self.last_state(strip, entry, &writers[1]),
+                (Some(entry), Some(gradients)) => {
+                    let rows = entry * (width - 1)..;
+                    gradients
+                        .state
+                        .inspect(|writer| self.grad_rows(strip, entry, 0..width - 1, writer, rows));
+                }
+            }
+        });
+    }
+
+    /// Each sequence that has tokens in a span, with their places in that sequence.
+    fn pieces(&self, span: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
+        let [low, high] = [span, span + 1].map(|span| span * self.sizes.span());
+        let first = self.sequences.partition_point(|tokens| tokens.end <= low);
+        let sequences = (first..)
+            .zip(&self.sequences[first..])
+            .take_while(move |(_, tokens)| tokens.start < high);
+        sequences
+            .map(move |(number, tokens)| {
+                (number, low.saturating_sub(tokens.start)..tokens.end.min(high) - tokens.start)
+            })
+            .filter(|(_, places)| !places.is_empty())
+    }
+
+    fn load_taps(&self, strip: &mut Strip<T>, channels: Range<usize>) {
+        let width = self.sizes.width;
+        if strip.channels != channels {
+            for (place, channel) in channels.clone().enumerate() {
+                let bias = self.bias.as_ref().map_or(T::zeroed(), |bias| bias[channel]);
+                for (tap, &value) in
+                    self.weight[channel * width..][..width].iter().chain([&bias]).enumerate()
+                {
+                    strip.taps[tap * strip.pitch + place] = value;
+                }
+            }
+            strip.channels = channels;
+        }
+    }
+
+    fn load_extended(&self, strip: &mut Strip<T>, sequence: usize, positions: Range<usize>) {
+        let (channels, history) = (self.sizes.channels, self.sizes.width - 1);
+        let state = self.state.as_ref().filter(|_| sequence < self.sizes.entries);
+        for (position, row) in positions.zip(strip.extended.chunks_exact_mut(strip.pitch)) {
+            let (row, first) = (&mut row[..strip.channels.len()], strip.channels.start);
+            match (position.checked_sub(history), state) {
+                (Some(place), _) => {
+                    self.x.read((self.sequences[sequence].start + place) * channels + first, row)
+                }
+                (None, Some(state)) => {
+                    state.read((sequence * history + position) * channels + first, row)
+                }
+                (None, None) => row.fill(T::zeroed()),
+            }
+        }
+    }
+
+    /// What the activation is given at the token whose first row of `extended` holds element `at`.
+    #[inline(always)]
+    fn weighted_sum(
+        &self,
+        [taps, extended]: [&[T]; 2],
+        pitch: usize,
+        at: usize,
+        column: usize,
+    ) -> V {
+        let (like, width) = (self.like, self.sizes.width);
+        let mut sum = like.load(&taps[width * pitch + column..]);
+        for tap in 0..width {
+            sum = like
+                .load(&taps[tap * pitch + column..])
+                .mul_add(like.load(&extended[at + tap * pitch..]), sum);
+        }
+        sum
+    }
+
+    fn forward(
+        &self,
+        strip: &mut Strip<T>,
+        (sequence, places): (usize, Range<usize>),
+        y: &Writer<T>,
+    ) {
+        self.load_extended(strip, sequence, places.start..places.end + self.sizes.width - 1);
+        for (row, place) in places.enumerate() {
+            let Strip { taps, extended, pitch, .. } = strip;
+            self.like.vectorize(
+                #[inline(always)]
+                || {
+                    for (column, to) in
+                        (0..).step_by(V::LEN).zip(strip.row[..*pitch].chunks_exact_mut(V::LEN))
+                    {
+                        let sum = self.weighted_sum(
+                            [taps, extended],
+                            *pitch,
+                            row * *pitch + column,
+                            column,
+                        );
+                        if self.silu { sum.times(sigmoid(sum)) } else { sum }.store(to);
+                    }
+                },
+            );
+            strip.write(
+                y,
+                [self.sequences[sequence].start + place, self.sizes.channels],
+                &strip.row,
+            );
+        }
+    }
+
+    fn last_state(&self, strip: &mut Strip<T>, entry: usize, last: &Writer<T>) {
+        let (len, history) = (self.sequences[entry].len(), self.sizes.width - 1);
+        self.load_extended(strip, entry, len..len + history);
+        for (number, row) in
+            (entry * history..(entry + 1) * history).zip(strip.extended.chunks(strip.pitch))
+        {
+            strip.write(last, [number, self.sizes.channels], row);
+        }
+    }
+
+    fn backward(
+        &self,
+        strip: &mut Strip<T>,
+        span: usize,
+        gradients: &ConvolutionInputs<&Writer<T>>,
+    ) {
+        let (like, ConvolutionSizes { channels, width, .. }, pitch) =
+            (self.like, self.sizes, strip.pitch);
+        strip.grad_taps.fill(T::zeroed());
+        for (sequence, places) in self.pieces(span) {
+            let positions = places.start + width - 1..places.end + width - 1;
+            self.grad_rows(
+                strip,
+                sequence,
+                positions,
+                gradients.x,
+                self.sequences[sequence].start + places.start..,
+            );
+            let Strip { grad_taps, extended, tokens, .. } = strip;
+            like.vectorize(
+                #[inline(always)]
+                || {
+                    for (tap, totals) in grad_taps.chunks_exact_mut(pitch).enumerate() {
+                        for (row, gradients) in
+                            tokens.chunks_exact(pitch).take(places.len()).enumerate()
+                        {
+                            let inputs =
+                                extended[(row + tap) * pitch..][..pitch].chunks_exact(V::LEN);
+                            let terms = gradients.chunks_exact(V::LEN).zip(inputs);
+                            for (total, (gradient, input)) in
+                                totals.chunks_exact_mut(V::LEN).zip(terms)
+                            {
+                                let input =
+                                    if tap < width { like.load(input) } else { like.constant(1.) };
+                                like.load(gradient).mul_add(input, like.load(total)).store(total);
+                            }
+                        }
+                    }
+                },
+            );
+        }
+        for (channel, to) in strip.row.chunks_exact_mut(width).enumerate() {
+            to.iter_mut()
+                .enumerate()
+                .for_each(|(tap, to)| *to = strip.grad_taps[tap * pitch + channel]);
+        }
+        strip.write_columns(gradients.weight, span * channels, width, &strip.row);
+        gradients
+            .bias
+            .inspect(|bias| strip.write(bias, [span, channels], &strip.grad_taps[width * pitch..]));
+    }
+
+    /// Writes the gradient of some positions of an extended sequence to `rows` of an output. It leaves
+    /// `extended` and `tokens` starting at the first token that sees one of those positions.
+    fn grad_rows(
+        &self,
+        strip: &mut Strip<T>,
+        sequence: usize,
+        positions: Range<usize>,
+        writer: &Writer<T>,
+        rows: RangeFrom<usize>,
+    ) {
+        let (like, ConvolutionSizes { channels, width, entries, .. }, pitch) =
+            (self.like, self.sizes, strip.pitch);
+        let [of_y, of_last] = self.upstream.as_ref().expect("a backward pass");
+        let (own, tokens) = (strip.channels.clone(), self.sequences[sequence].clone());
+        let places = positions.start.saturating_sub(width - 1)..positions.end.min(tokens.len());
+        self.load_extended(strip, sequence, places.start..places.end + width - 1);
+        let Strip { taps, extended, .. } = strip;
+        for (row, (place, gradients)) in
+            places.clone().zip(strip.tokens.chunks_exact_mut(pitch)).enumerate()
+        {
+            of_y.read((tokens.start + place) * channels + own.start, &mut gradients[..own.len()]);
+            if self.silu {
+                like.vectorize(
+                    #[inline(always)]
+                    || {
+                        for (column, gradient) in
+                            (0..).step_by(V::LEN).zip(gradients.chunks_exact_mut(V::LEN))
+                        {
+                            let sum = self.weighted_sum(
+                                [taps, extended],
+                                pitch,
+                                row * pitch + column,
+                                column,
+                            );
+                            let (one, sigmoid) = (sum.constant(1.), sigmoid(sum));
+                            let slope = sigmoid.times(sum.mul_add(one.minus(sigmoid), one));
+                            like.load(gradient).times(slope).store(gradient);
+                        }
+                    },
+                );
+            }
+        }
+        for (position, number) in positions.zip(rows) {
+            match position.checked_sub(tokens.len()).filter(|_| sequence < entries) {
+                Some(kept) => of_last.read(
+                    (sequence * (width - 1) + kept) * channels + own.start,
+                    &mut strip.row[..own.len()],
+                ),
+                None => strip.row[..pitch].fill(T::zeroed()),
+            }
+            like.vectorize(
+                #[inline(always)]
+                || {
+                    for place in position.saturating_sub(width - 1)..places.end.min(position + 1) {
+                        let taps =
+                            strip.taps[(position - place) * pitch..][..pitch].chunks_exact(V::LEN);
+                        let gradients = strip.tokens[(place - places.start) * pitch..][..pitch]
+                            .chunks_exact(V::LEN);
+                        for (total, (tap, gradient)) in
+                            strip.row.chunks_exact_mut(V::LEN).zip(taps.zip(gradients))
+                        {
+                            like.load(tap)
+                                .mul_add(like.load(gradient), like.load(total))
+                                .store(total);
+                        }
+                    }
+                },
+            );
+            strip.write(writer, [number, channels], &strip.row);
+        }
+    }
+}
+
+#[inline(always)]
+fn sigmoid<V: Block>(x: V) -> V {
+    x.constant(1.).divided_by(x.constant(1.).plus(x.constant(0.).minus(x).exponential()))
+}

@@ -1,0 +1,138 @@
+//! The gradients of `q`, `k` and the gates, which are sums over a state's columns.
+//!
+//! Once the walks have found each token's rows, no element of a state depends on another. A unit therefore
+//! takes one key of one tile, finds that key's states again, and sums over the columns by itself.
+
+use burn_cubecl::tensor::CubeTensor;
+use cubecl::prelude::*;
+
+use super::job::{AttentionJob, Heads};
+use super::window::{GRAD_O, GRAD_V, TILE, UPDATE, Window, Windows};
+use crate::gpu::limits::cube_dim;
+use crate::gpu::tensor::{buffer, types};
+
+/// For each value head of each token, the sums are rows for `q`, `k` and the gates, in this order.
+pub(super) const SUMS: usize = 3;
+
+pub(super) fn launch(
+    job: &AttentionJob,
+    (windows, number): (&Windows, usize),
+    scratch: &CubeTensor,
+    sums: &CubeTensor,
+) {
+    let (heads, [q, k, gate, beta]) = job.bind_heads(true, false);
+    let (window, [offset, wide_offset]) = windows.bind(job, number);
+    let units = job.sequences() * windows.len / TILE * job.sizes.value_heads * job.sizes.keys;
+    // SAFETY: a unit reads only the tokens within its sequence's bounds, and their places in the scratch. It
+    // writes its own key's sums for those tokens.
+    unsafe {
+        sum_columns::launch_unchecked(
+            &sums.client,
+            job.limits.grid_of_units(units),
+            cube_dim(),
+            job.vector,
+            heads,
+            window,
+            buffer(scratch),
+            buffer(sums),
+            job.call.has_beta,
+            types([q, k, gate, beta, job.wide, offset, wide_offset]),
+        );
+    }
+}
+
+#[cube]
+fn dot<A: Float, N: Size>(mut sum: A, left: Vector<A, N>, right: Vector<A, N>) -> A {
+    #[unroll]
+    for slot in 0..N::value() {
+        sum += left.extract(slot) * right.extract(slot);
+    }
+    sum
+}
+
+#[cube(launch_unchecked)]
+fn sum_columns<
+    Q: Numeric,
+    K: Numeric,
+    G: Numeric,
+    B: Numeric,
+    A: Float,
+    I: Numeric,
+    W: Numeric,
+    N: Size,
+>(
+    heads: &Heads<Q, K, G, B>,
+    window: &Window<I>,
+    scratch: &[Vector<A, N>],
+    sums: &mut [A],
+    #[comptime] has_beta: bool,
+    #[define(Q, K, G, B, A, I, W)] _types: [ElemType; 7],
+) {
+    let (key, rest) = (ABSOLUTE_POS % heads.keys, ABSOLUTE_POS / heads.keys);
+    let (value_head, tiles) = (rest % heads.value_heads, window.len / TILE);
+    let (sequence, tile) = (rest / heads.value_heads / tiles, rest / heads.value_heads % tiles);
+    let (first, left) = window.tokens::<W>(sequence);
+    if tile * TILE >= left {
+        terminate!();
+    }
+    // Places past the sequence's end read its last token, and change nothing.
+    let (last, zero) = (left - tile * TILE - 1, A::from_int(0));
+    let mut queries = Array::<A>::new(TILE);
+    let mut keys = Array::<A>::new(TILE);
+    let mut gates = Array::<A>::new(TILE);
+    let mut totals = Array::<A>::new(comptime![SUMS * TILE]);
+    #[unroll]
+    for t in 0..TILE {
+        let row = (first + tile * TILE + min(t, last)) * heads.value_heads + value_head;
+        queries[t] = select(t <= last, heads.query::<A>(row, key), zero);
+        keys[t] = select(t <= last, heads.key::<A>(row, key), zero);
+        gates[t] = select(t <= last, heads.gate::<A>(row, key), A::from_int(1));
+        #[unroll]
+        for kind in 0..SUMS {
+            totals[comptime![SUMS * t + kind]] = zero;
+        }
+    }
+
+    let before = window.state_of_tile(sequence, tile, value_head, false) + key * window.vectors;
+    let after = window.state_of_tile(sequence, tile, value_head, true) + key * window.vectors;
+    for column in 0..window.vectors {
+        let (mut state, mut decayed) = (scratch[before + column], Array::<Vector<A, N>>::new(TILE));
+        #[unroll]
+        for t in 0..TILE {
+            let item = window.item(sequence, tile * TILE + min(t, last), value_head);
+            decayed[t] = state * Vector::new(gates[t]);
+            state = decayed[t] + Vector::new(keys[t]) * scratch[window.row(item, UPDATE) + column];
+        }
+        let mut gradient = scratch[after + column];
+        #[unroll]
+        for back in 0..TILE {
+            let t = comptime![TILE - 1 - back];
+            let (of_q, of_k, of_gate) =
+                (comptime![SUMS * t], comptime![SUMS * t + 1], comptime![SUMS * t + 2]);
+            if t <= last {
+                let item = window.item(sequence, tile * TILE + t, value_head);
+                let update = scratch[window.row(item, UPDATE) + column];
+                let grad_o = scratch[window.row(item, GRAD_O) + column];
+                totals[of_q] =
+                    dot::<A, N>(totals[of_q], decayed[t] + Vector::new(keys[t]) * update, grad_o);
+                gradient += Vector::new(queries[t]) * grad_o;
+                totals[of_k] = dot::<A, N>(totals[of_k], gradient, update);
+                if has_beta {
+                    let grad_v = scratch[window.row(item, GRAD_V) + column];
+                    totals[of_k] = dot::<A, N>(totals[of_k], -decayed[t], grad_v);
+                    gradient -= Vector::new(keys[t]) * grad_v;
+                }
+                totals[of_gate] = dot::<A, N>(totals[of_gate], gradient, decayed[t]);
+                gradient *= Vector::new(gates[t]);
+            }
+        }
+    }
+    #[unroll]
+    for t in 0..TILE {
+        let item = window.item(sequence, tile * TILE + t, value_head);
+        #[unroll]
+        for kind in 0..SUMS {
+            sums[(item * SUMS + kind) * heads.keys + key] = totals[comptime![SUMS * t + kind]];
+        }
+    }
+}

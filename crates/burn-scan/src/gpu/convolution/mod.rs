@@ -1,0 +1,35 @@
+//! The causal convolution. Neighbouring units take neighbouring vectors of channels.
+
+mod backward;
+mod forward;
+mod job;
+
+use burn_cubecl::tensor::CubeTensor;
+
+use super::check_offsets::poison_if_bad;
+use super::limits::Limits;
+use super::tensor::output;
+use crate::call::layout::DimOrder;
+use crate::call::refusal::Result;
+use crate::call::{ConvolutionCall, Spec};
+use job::ConvolutionJob;
+
+pub(super) fn run(
+    call: &ConvolutionCall,
+    inputs: &[CubeTensor],
+    specs: &[Spec],
+    limits: Limits,
+) -> Result<Vec<CubeTensor>> {
+    let job = ConvolutionJob::new(call, inputs, limits)?;
+    let outputs = Vec::from_iter(
+        specs.iter().map(|spec| output(&inputs[0], spec, &DimOrder::rows(spec.sizes()))),
+    );
+    match call.gradient {
+        true => backward::run(&job, &call.name_gradients(&outputs))?,
+        false => forward::launch(&job, &outputs[0], Some(&outputs[1])),
+    }
+    if let Some(offsets) = job.inputs.offsets {
+        poison_if_bad(offsets, job.sizes.len, &outputs, limits);
+    }
+    Ok(outputs)
+}
