@@ -1,3 +1,5 @@
+mod gated_deltanet;
+mod mamba;
 mod model;
 
 use std::path::PathBuf;
@@ -12,15 +14,17 @@ use transformer::model::{Batch, token_loss};
 use transformer::text::{BATCH, Corpus};
 use transformer::training::train;
 
-use model::MambaConfig;
+use model::{LanguageModel, LayerKind, State};
 
 /// About a minute's worth on two cores.
 const MOST_STEPS: usize = 1200;
 
-/// Trains a byte-level Mamba language model on a file, and then lets it write.
+/// Trains a byte-level recurrent language model on a file, and then lets it write.
 #[derive(Parser)]
 struct Arguments {
     file: PathBuf,
+    #[arg(long, default_value = "mamba")]
+    layer: LayerKind,
     #[arg(long, default_value = "flex")]
     device: Backend,
     /// [default: 1200, or fewer for a small file]
@@ -39,18 +43,19 @@ fn main() -> Result<()> {
     let random = &mut StdRng::seed_from_u64(arguments.seed);
 
     let steps = arguments.steps.unwrap_or(corpus.steps().min(MOST_STEPS));
-    let model = train(MambaConfig::new(256, 48, 2).init(&learning), steps, |model| {
+    let model = LanguageModel::new(arguments.layer, [256, 48, 2], &learning);
+    let model = train(model, steps, |model| {
         let Batch { tokens, targets } = Batch::new(&corpus.examples(BATCH, random), &learning);
-        token_loss(model.forward(tokens, None).0, targets)
+        token_loss(model.forward(tokens, State::default()).0, targets)
     })?;
 
     // The model reads each byte once. Its state stands for all the earlier ones.
-    let (mut state, mut read) = (None, 0);
+    let (mut state, mut read) = (State::default(), 0);
     let predict = |bytes: &[u8]| {
         let unread = Tensor::<1, Int>::from_data(&bytes[read..], &device).unsqueeze();
-        let (logits, next) = model.forward(unread, state.take());
-        (state, read) = (Some(next), bytes.len());
+        let (logits, next) = model.forward(unread, std::mem::take(&mut state));
+        (state, read) = (next, bytes.len());
         select(logits, 1, -1)
     };
-    corpus.report(|tokens| model.forward(tokens, None).0, predict, random, &device)
+    corpus.report(|tokens| model.forward(tokens, State::default()).0, predict, random, &device)
 }
