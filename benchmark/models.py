@@ -1,10 +1,12 @@
 """The models of `src/models` in PyTorch, each as a function that takes one training step."""
 
 from collections.abc import Callable, Iterator
+from importlib.util import find_spec
 
 import torch
+from attention import convolution, delta_rule
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, leaky_relu
+from torch.nn.functional import cross_entropy, leaky_relu, mse_loss, normalize, softplus
 
 Steps = Iterator[tuple[str, Callable[[], object]]]
 
@@ -73,8 +75,24 @@ def embedding_bags(rows: int, bags: int, mean_size: int) -> Steps:
     yield "PyTorch, sparse", training(sparse=True)
 
 
+def delta_layer(batch: int, length: int, width: int) -> Steps:
+    heads = 4
+    layers = nn.ModuleList(nn.Linear(width, outputs, bias=False) for outputs in (3 * width, heads, heads, width))
+    projection, decay, beta, output = layers
+    taps, (x, wanted) = nn.Parameter(torch.rand(3 * width, 4) - 0.5), torch.randn(2, batch, length, width)
+
+    def loss() -> Tensor:
+        q, k, v = convolution(projection(x), taps).unflatten(2, (3, heads, -1)).unbind(2)
+        o = delta_rule(normalize(q, dim=3), normalize(k, dim=3), v, softplus(decay(x)) * -0.1, beta(x).sigmoid())
+        return mse_loss(output(o.flatten(2)), wanted)
+
+    if find_spec("transformers"):
+        yield "PyTorch", stepper(torch.optim.AdamW([taps, *layers.parameters()], 1e-4, fused=True), loss)
+
+
 MODELS: dict[str, Callable[[int, int, int], Steps]] = {
     "language model": language_model,
     "graph attention": graph_attention,
     "embedding bags": embedding_bags,
+    "Gated DeltaNet layer": delta_layer,
 }

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
+import attention
 import torch
 import torch.utils.deterministic
 from models import MODELS
@@ -223,11 +224,26 @@ def loss(logits: torch.Tensor, labels: torch.Tensor, backward: bool) -> Sides:
     yield "PyTorch", call
 
 
+def convolution(x: torch.Tensor, backward: bool) -> Sides:
+    leaves = [leaf.requires_grad_(backward) for leaf in (x, torch.rand(x.shape[2], 4, device=DEVICE))]
+
+    def call() -> object:
+        y = attention.convolution(*leaves)
+        return torch.autograd.grad(y.square().sum(), leaves) if backward else y
+
+    yield "PyTorch", call
+
+
 def sides(operator: str, backward: bool, shape: list[int], indices: list[int]) -> Sides:
     if operator in MODELS:
         with torch.device(DEVICE):
             steps = list(MODELS[operator](*shape))
         yield from steps
+        return
+    if operator in attention.RULES:
+        with torch.device(DEVICE):
+            layers = list(attention.sides(operator, backward, shape))
+        yield from layers
         return
     x = natural(torch.rand(shape, device=DEVICE) * 2 - 1)
     if operator == "cumsum":
@@ -244,6 +260,8 @@ def sides(operator: str, backward: bool, shape: list[int], indices: list[int]) -
         yield from reducing(*operator.split(), x, torch.tensor(indices, device=DEVICE), backward)
     elif operator == "cross_entropy":
         yield from loss(x, torch.tensor(indices, device=DEVICE), backward)
+    elif operator == "causal_conv1d":
+        yield from convolution(x, backward)
     elif operator == "searchsorted":
         rows, values = torch.ones_like(x).cumsum(1), x.new_tensor(indices).reshape(len(x), -1)
         yield "PyTorch", lambda: torch.searchsorted(rows, values)

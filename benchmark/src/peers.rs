@@ -9,12 +9,12 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use tempfile::TempDir;
 
-/// A workload along dim 1 of `shape`.
+/// A workload along dim 1 of `shape`, or a model and its sizes.
 #[derive(Clone, Copy, Serialize)]
 pub struct Request<'a> {
     pub operator: &'a str,
     pub backward: bool,
-    pub shape: [usize; 3],
+    pub shape: &'a [usize],
     /// A list, or one for each output element.
     pub indices: &'a [i32],
 }
@@ -32,6 +32,7 @@ impl Peers {
         let scripts = TempDir::new()?;
         std::fs::write(scripts.path().join("peers.py"), include_str!("../peers.py"))?;
         std::fs::write(scripts.path().join("models.py"), include_str!("../models.py"))?;
+        std::fs::write(scripts.path().join("attention.py"), include_str!("../attention.py"))?;
         let mut child = Command::new(python)
             .arg(scripts.path().join("peers.py"))
             .arg(if gpu { "cuda" } else { "cpu" })

@@ -3,6 +3,7 @@
 //! `benchmark/models.py` has the same models in PyTorch.
 
 pub mod bags;
+pub mod delta;
 pub mod graph;
 pub mod language;
 
@@ -11,7 +12,10 @@ use burn::optim::{GradientsParams, ModuleOptimizer};
 use burn::prelude::*;
 use burn::tensor::IndexingUpdateOp;
 use burn::tensor::module::embedding;
-use burn_scan::{CrossEntropy, Reduce, cross_entropy, index_add, index_reduce, index_select};
+use burn_scan::{
+    CausalConv, CrossEntropy, LinearAttention, Reduce, causal_conv1d, cross_entropy, index_add,
+    index_reduce, index_select, linear_attention,
+};
 
 pub type Indices = Tensor<1, Int>;
 
@@ -23,6 +27,10 @@ pub struct Operators {
     pub add: fn(Tensor<2>, Indices, Tensor<2>) -> Tensor<2>,
     pub max: fn(Tensor<2>, Indices, Tensor<2>) -> Tensor<2>,
     pub loss: fn(Tensor<2>, Indices) -> Tensor<1>,
+    /// A causal convolution and SiLU.
+    pub convolve: fn(Tensor<3>, Tensor<2>) -> Tensor<3>,
+    /// The gated delta rule, from `q`, `k` and `v`, the gates' logarithms, and `beta`.
+    pub attend: fn([Tensor<4>; 3], Tensor<3>, Tensor<3>) -> Tensor<4>,
 }
 
 pub const BURN_SCAN: Operators = Operators {
@@ -31,6 +39,10 @@ pub const BURN_SCAN: Operators = Operators {
     add: |x, rows, values| index_add(x, 0, rows, values),
     max: |x, rows, values| index_reduce(x, 0, rows, values, Reduce::Max),
     loss: |logits, labels| cross_entropy(logits, labels, CrossEntropy::new()),
+    convolve: |x, weight| causal_conv1d(x, weight, CausalConv::new().silu(true)).0,
+    attend: |[q, k, v], log_decay, beta| {
+        linear_attention(q, k, v, LinearAttention::new().log_decay(log_decay).beta(beta)).0
+    },
 };
 
 pub const BUILT_IN: Operators = Operators {
@@ -41,6 +53,8 @@ pub const BUILT_IN: Operators = Operators {
     loss: |logits, labels| {
         CrossEntropyLossConfig::new().init(&logits.device()).forward(logits, labels)
     },
+    convolve: delta::padded_convolution,
+    attend: delta::chunked_delta_rule,
 };
 
 pub trait Model: Module + 'static {

@@ -39,7 +39,7 @@ pub fn run(bench: &Bench) -> Result<Vec<Row>> {
                 burn.filter(|_| bench.burn_can_scan(shape))
                     .map(|burn| bench.forward("Burn", x, burn)),
             );
-            let request = Request { operator, backward: false, shape, indices: &[] };
+            let request = Request { operator, backward: false, shape: &shape, indices: &[] };
             rows.push(bench.compare(format!("{operator}, {name}"), &sides, Some(request))?);
         }
     }

@@ -39,7 +39,7 @@ pub fn run(bench: &Bench) -> Result<Vec<Row>> {
     for (name, shape, list) in workloads(bench) {
         let (logits, labels) = &inputs(bench, shape, &list);
         let request = |backward: bool| {
-            Some(Request { operator: "cross_entropy", backward, shape, indices: &list })
+            Some(Request { operator: "cross_entropy", backward, shape: &shape, indices: &list })
         };
         let forward = SIDES.map(|(side, operators)| {
             Side::new(side, || (), move |()| (operators.loss)(logits.clone(), labels.clone()))
@@ -60,7 +60,8 @@ pub fn memory(bench: &Bench) -> impl Iterator<Item = Result<Row>> {
             bench.kibibytes(side, || both_passes(operators, logits, labels))
         });
         let mut figures = sides.into_iter().collect::<Result<Vec<_>>>()?;
-        let request = Request { operator: "cross_entropy", backward: true, shape, indices: &list };
+        let request =
+            Request { operator: "cross_entropy", backward: true, shape: &shape, indices: &list };
         figures.extend(bench.kibibytes_of_peers(request)?);
         Ok(Row { workload: name.into(), figures })
     })

@@ -1,5 +1,6 @@
 //! The workloads. Each is `[outer, len, inner]`, taken along dim 1.
 
+mod attention;
 mod cliffs;
 mod family;
 pub mod indices;
@@ -23,7 +24,7 @@ use crate::table::Table;
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Section {
-    /// Whole training steps of three models
+    /// Whole training steps of four models
     Steps,
     /// `cross_entropy`
     Losses,
@@ -49,6 +50,8 @@ pub enum Section {
     Family,
     /// `selective_scan`, `associative_scan` and a decoding step
     Sequences,
+    /// `linear_attention` and `causal_conv1d`
+    Attention,
     /// Forward and backward through a layer
     Training,
     /// Burn's own operators with and without `install`, on a GPU
@@ -76,6 +79,7 @@ impl Section {
             Self::Searches => searches::run(bench)?,
             Self::Family => family::run(bench)?,
             Self::Sequences => sequences::run(bench)?,
+            Self::Attention => attention::run(bench)?,
             Self::Training => training::run(bench)?,
             Self::Install if bench.is_gpu() => install::run(bench)?,
             Self::Install => Vec::new(),
@@ -85,6 +89,7 @@ impl Section {
                 .chain(reductions::memory(bench))
                 .chain(searches::memory(bench))
                 .chain(sequences::memory(bench)?.into_iter().map(Ok))
+                .chain(attention::memory(bench)?.into_iter().map(Ok))
                 .chain(losses::memory(bench))
                 .chain(steps::run(bench, steps::Figure::Memory)?.into_iter().map(Ok))
                 .collect::<Result<_>>()?,

@@ -72,7 +72,8 @@ pub fn run(bench: &Bench) -> Result<Vec<Row>> {
         for (name, reduce, update) in REDUCTIONS {
             let family = if case.list().is_some() { "index_reduce" } else { "scatter_reduce" };
             let (operator, shape) = (&format!("{family} {name}"), case.table.dims());
-            let request = Request { operator, backward: false, shape, indices: &case.indices };
+            let request =
+                Request { operator, backward: false, shape: &shape, indices: &case.indices };
             let ours = |values: Tensor<3>| case.ours(values, reduce);
             let burn = update.map(|update| move |values: Tensor<3>| case.burn(values, update));
             let mut forward = vec![bench.forward(KEPT, &case.values, &ours)];

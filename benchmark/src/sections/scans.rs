@@ -42,7 +42,7 @@ pub fn shapes(bench: &Bench) -> Result<Vec<Row>> {
     for (name, shape) in workloads(bench).into_iter().chain(cached) {
         let x = &bench.random(shape);
         let request =
-            |operator, backward| Some(Request { operator, backward, shape, indices: &[] });
+            |operator, backward| Some(Request { operator, backward, shape: &shape, indices: &[] });
         let mut forward = vec![bench.forward(KEPT, x, OURS), bench.copy(x)];
         let mut backward = vec![bench.backward(KEPT, x, OURS, || x.clone()), bench.copy(x)];
         if bench.burn_can_scan(shape) {

@@ -30,7 +30,7 @@ pub fn run(bench: &Bench) -> Result<Vec<Row>> {
     let time = |(name, shape, wanted): (&str, [usize; 3], Vec<i32>)| {
         let inputs = inputs(bench, shape, &wanted);
         let request =
-            Request { operator: "searchsorted", backward: false, shape, indices: &wanted };
+            Request { operator: "searchsorted", backward: false, shape: &shape, indices: &wanted };
         bench.compare(name.into(), &[Side::new(KEPT, || inputs.clone(), search)], Some(request))
     };
     workloads(bench).into_iter().map(time).collect()

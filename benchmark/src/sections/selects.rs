@@ -17,7 +17,7 @@ fn both_passes(
     request: Request,
     [ours, burn]: [Operator; 2],
 ) -> Result<[Row; 2]> {
-    let x = &bench.random(request.shape);
+    let x = &bench.random(request.shape.try_into()?);
     let upstream = bench.random(ours(x.clone()).dims());
     let forward = [bench.forward(KEPT, x, ours), bench.forward("Burn", x, burn)];
     let backward = [(KEPT, ours), ("Burn", burn)]
@@ -37,7 +37,7 @@ pub fn run(bench: &Bench) -> Result<Vec<Row>> {
     for (name, shape, indices) in workloads(bench) {
         let list = on_device(bench, &indices, [indices.len()]);
         let request =
-            Request { operator: "index_select", backward: false, shape, indices: &indices };
+            Request { operator: "index_select", backward: false, shape: &shape, indices: &indices };
         rows.extend(both_passes(
             bench,
             name,
@@ -53,7 +53,7 @@ pub fn run(bench: &Bench) -> Result<Vec<Row>> {
     }
     let (shape, indices) = short_rows(bench);
     let each = on_device(bench, &indices, [shape[0], indices.len() / shape[0], 1]);
-    let request = Request { operator: "gather", backward: false, shape, indices: &indices };
+    let request = Request { operator: "gather", backward: false, shape: &shape, indices: &indices };
     rows.extend(both_passes(
         bench,
         "gather",

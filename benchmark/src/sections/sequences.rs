@@ -67,7 +67,8 @@ fn both_passes<const N: usize>(
     inputs: &[Tensor<3>; N],
     layers: Layers<N>,
 ) -> Result<[Row; 2]> {
-    let request = |backward: bool| Some(Request { operator, backward, shape, indices: &[] });
+    let request =
+        |backward: bool| Some(Request { operator, backward, shape: &shape, indices: &[] });
     let forward = layers.map(|(side, layer)| Side::new(side, || inputs.clone(), layer));
     let both = layers.map(|(side, layer)| {
         Side::new(side, || inputs.each_ref().map(tracked), move |x| layer(x).sum().backward())

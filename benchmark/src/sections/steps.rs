@@ -7,6 +7,7 @@ use report::side::Side;
 
 use crate::bench::Bench;
 use crate::models::bags::EmbeddingBags;
+use crate::models::delta::DeltaLayer;
 use crate::models::graph::GraphAttention;
 use crate::models::language::LanguageModel;
 use crate::models::{BUILT_IN, BURN_SCAN, Model, Training};
@@ -31,6 +32,11 @@ pub fn run(bench: &Bench, figure: Figure) -> Result<Vec<Row>> {
             figure,
         )?,
         measure::<EmbeddingBags>(bench, [bench.scaled(1 << 17), bench.scaled(4096), 32], figure)?,
+        measure::<DeltaLayer>(
+            bench,
+            [bench.scaled(1), bench.shrunk(1024).next_multiple_of(64), 512],
+            figure,
+        )?,
     ])
 }
 
@@ -44,7 +50,7 @@ fn measure<M: Model<Batch: Sync>>(bench: &Bench, shape: [usize; 3], figure: Figu
         ensure!((losses[0] / losses[1] - 1.).abs() < 1e-4, "the {} has losses {losses:?}", M::NAME);
     }
 
-    let request = Request { operator: M::NAME, backward: true, shape, indices: &[] };
+    let request = Request { operator: M::NAME, backward: true, shape: &shape, indices: &[] };
     let trainings = [(KEPT, ours), ("Burn", burns)];
     match figure {
         Figure::Time => {

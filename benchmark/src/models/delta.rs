@@ -1,0 +1,131 @@
+//! One Gated DeltaNet layer (arXiv 2412.06464) with its convolution, trained with AdamW.
+
+use burn::module::Param;
+use burn::nn::{Linear, LinearConfig};
+use burn::optim::{AdamWConfig, ModuleOptimizer};
+use burn::prelude::*;
+use burn::tensor::Distribution;
+use burn::tensor::activation::{sigmoid, silu, softplus};
+use burn::tensor::module::conv1d;
+use burn::tensor::ops::ConvOptions;
+
+use super::{Model, Operators};
+
+const HEADS: usize = 4;
+const WINDOW: usize = 4;
+const CHUNK: usize = 64;
+
+#[derive(Module, Debug)]
+pub struct DeltaLayer {
+    input: Linear,
+    taps: Param<Tensor<2>>,
+    decay: Linear,
+    beta: Linear,
+    output: Linear,
+}
+
+impl Model for DeltaLayer {
+    const NAME: &'static str = "Gated DeltaNet layer";
+    const LEARNING_RATE: f64 = 1e-4;
+    /// The input and the wanted output.
+    type Batch = [Tensor<3>; 2];
+
+    fn new([batch, len, width]: [usize; 3], device: &Device) -> (Self, Self::Batch) {
+        let linear =
+            |outputs: usize| LinearConfig::new(width, outputs).with_bias(false).init(device);
+        let model = Self {
+            input: linear(3 * width),
+            taps: Param::from_tensor(Tensor::random(
+                [3 * width, WINDOW],
+                Distribution::Uniform(-0.5, 0.5),
+                device,
+            )),
+            decay: linear(HEADS),
+            beta: linear(HEADS),
+            output: linear(width),
+        };
+        (
+            model,
+            [(); 2].map(|()| {
+                Tensor::random([batch, len, width], Distribution::Normal(0., 1.), device)
+            }),
+        )
+    }
+
+    fn optimizer() -> ModuleOptimizer {
+        AdamWConfig::new().init()
+    }
+
+    fn loss(&self, [x, wanted]: &Self::Batch, operators: &Operators) -> Tensor<1> {
+        let [batch, len, width] = x.dims();
+        let mixed = (operators.convolve)(self.input.forward(x.clone()), self.taps.val());
+        let [q, k, v] = [0, 1, 2].map(|part| {
+            mixed.clone().narrow(2, part * width, width).reshape([batch, len, HEADS, width / HEADS])
+        });
+        let [q, k] = [q, k].map(|x| x.clone() / (x.square().sum_dim(3) + 1e-6).sqrt());
+        let log_decay = softplus(self.decay.forward(x.clone()), 1.) * -0.1;
+        let o = (operators.attend)([q, k, v], log_decay, sigmoid(self.beta.forward(x.clone())));
+        (self.output.forward(o.flatten(2, 3)) - wanted.clone()).square().mean()
+    }
+}
+
+/// A causal convolution and SiLU, in Burn's own operators.
+pub fn padded_convolution(x: Tensor<3>, weight: Tensor<2>) -> Tensor<3> {
+    let ([_, len, channels], window) = (x.dims(), weight.dims()[1]);
+    let options = ConvOptions::new([1], [window - 1], [1], channels);
+    silu(
+        conv1d(x.transpose(), weight.unsqueeze_dim(1), None, options).narrow(2, 0, len).transpose(),
+    )
+}
+
+/// The gated delta rule in Burn's own operators, by chunks of tokens. The length must be a multiple of the
+/// chunk, and `q` must have a head for each value head.
+pub fn chunked_delta_rule(
+    inputs: [Tensor<4>; 3],
+    log_decay: Tensor<3>,
+    beta: Tensor<3>,
+) -> Tensor<4> {
+    let ([batch, len, heads, keys], values, device) =
+        (inputs[0].dims(), inputs[2].dims()[3], beta.device());
+    let by_chunk = |x: Tensor<4>| {
+        x.swap_dims(1, 2).reshape([
+            (batch * heads) as isize,
+            (len / CHUNK) as isize,
+            CHUNK as isize,
+            -1,
+        ])
+    };
+    let [q, k, v] = inputs.map(by_chunk);
+    let [sums, beta] = [log_decay, beta].map(|x| by_chunk(x.unsqueeze_dim(3)));
+    let (q, sums) = (q / (keys as f64).sqrt(), sums.cumsum(2));
+    let decays = (sums.clone() - sums.clone().transpose()).tril(0).exp().tril(0);
+
+    // The updates solve a triangular system, whose inverse is a short product because its powers vanish.
+    let mut power =
+        -((k.clone() * beta.clone()).matmul(k.clone().transpose()) * decays.clone()).tril(-1);
+    let mut inverse = power.clone() + Tensor::<2>::eye(CHUNK, &device).unsqueeze();
+    for _ in 1..CHUNK.ilog2() {
+        power = power.clone().matmul(power);
+        inverse = inverse.clone() + inverse.matmul(power.clone());
+    }
+    let ends = sums.clone().narrow(2, CHUNK - 1, 1);
+    let parts = [
+        inverse.clone().matmul(v * beta.clone()),
+        inverse.matmul(k.clone() * (beta * sums.clone().exp())),
+        q.clone().matmul(k.clone().transpose()) * decays,
+        q * sums.clone().exp(),
+        (k * (ends.clone() - sums).exp()).transpose(),
+        ends.exp(),
+    ];
+
+    let mut state = Tensor::zeros([batch * heads, 1, keys, values], &device);
+    let outputs = (0..len / CHUNK).map(|chunk| {
+        let [updates, erasers, scores, q, k, decay] =
+            parts.each_ref().map(|part| part.clone().narrow(1, chunk, 1));
+        let updates = updates - erasers.matmul(state.clone());
+        let o = q.matmul(state.clone()) + scores.matmul(updates.clone());
+        state = state.clone() * decay + k.matmul(updates);
+        o
+    });
+    Tensor::cat(outputs.collect(), 1).reshape([batch, heads, len, values]).swap_dims(1, 2)
+}
