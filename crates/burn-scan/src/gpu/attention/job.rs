@@ -13,8 +13,9 @@ use crate::gpu::math::exp;
 use crate::gpu::tensor::{FlatTensor, matrix, sequence, sizes, vector_dividing};
 use crate::gpu::view::FlatView;
 
-/// The most keys whose part of a vector of columns one unit holds.
-const KEYS_IN_UNIT: usize = 16;
+/// The most keys whose part of a vector of columns one unit holds, forward and backward. The backward walks
+/// need more registers for other things.
+const KEYS_IN_UNIT: [usize; 2] = [16, 8];
 const MOST_STAGED_TOKENS: usize = 8;
 
 /// What the kernels are compiled for.
@@ -57,11 +58,11 @@ impl<'a> AttentionJob<'a> {
         let widest = vector_dividing(if wide == DType::F64 { 1 } else { 4 }, &[sizes.values]);
         let vector = columns.fold(widest, |most, tensor| tensor.vector_up_to(most));
 
-        let keys_in_unit = sizes.keys.next_power_of_two().clamp(4, KEYS_IN_UNIT);
+        let keys_in_unit = sizes.keys.next_power_of_two().clamp(4, KEYS_IN_UNIT[usize::from(call.gradient)]);
         let team = sizes.keys.div_ceil(keys_in_unit).next_power_of_two();
         // Two vectors of partial sums for each unit, and a word for the window's length.
         let room = limits.shared_bytes - 2 * UNITS * vector * wide.size() - 16;
-        let keys_that_fit = (room / (3 * wide.size())).min(UNITS * KEYS_IN_UNIT);
+        let keys_that_fit = (room / (3 * wide.size())).min(UNITS * KEYS_IN_UNIT[1]);
         let staged_tokens = (keys_that_fit / (team * keys_in_unit)).min(MOST_STAGED_TOKENS);
         require!(
             staged_tokens > 0,

@@ -9,6 +9,7 @@ use cubecl::prelude::*;
 use super::job::{AttentionJob, Heads};
 use super::window::{GRAD_O, GRAD_V, TILE, UPDATE, Window, Windows};
 use crate::gpu::limits::cube_dim;
+use crate::gpu::opaque::zero;
 use crate::gpu::tensor::{buffer, types};
 
 /// For each value head of each token, the sums are rows for `q`, `k` and the gates, in this order.
@@ -75,8 +76,8 @@ fn sum_columns<
     if tile * TILE >= left {
         terminate!();
     }
-    // Places past the sequence's end read its last token, and change nothing.
-    let (last, zero) = (left - tile * TILE - 1, A::from_int(0));
+    // Places past the sequence's end load its last token, and are then skipped.
+    let last = left - tile * TILE - 1;
     let mut queries = Array::<A>::new(TILE);
     let mut keys = Array::<A>::new(TILE);
     let mut gates = Array::<A>::new(TILE);
@@ -84,24 +85,31 @@ fn sum_columns<
     #[unroll]
     for t in 0..TILE {
         let row = (first + tile * TILE + min(t, last)) * heads.value_heads + value_head;
-        queries[t] = select(t <= last, heads.query::<A>(row, key), zero);
-        keys[t] = select(t <= last, heads.key::<A>(row, key), zero);
-        gates[t] = select(t <= last, heads.gate::<A>(row, key), A::from_int(1));
+        queries[t] = heads.query::<A>(row, key);
+        keys[t] = heads.key::<A>(row, key);
+        gates[t] = heads.gate::<A>(row, key);
         #[unroll]
         for kind in 0..SUMS {
-            totals[comptime![SUMS * t + kind]] = zero;
+            totals[comptime![SUMS * t + kind]] = A::from_int(0);
         }
     }
 
     let before = window.state_of_tile(sequence, tile, value_head, false) + key * window.vectors;
     let after = window.state_of_tile(sequence, tile, value_head, true) + key * window.vectors;
-    for column in 0..window.vectors {
+    let first_item = window.item(sequence, tile * TILE, value_head);
+    for turn in 0..window.vectors {
+        // A compiler that saw through this would keep the address of each token's rows in registers.
+        let column = turn ^ zero() as usize;
+        let stride = (window.row(heads.value_heads, UPDATE) - window.row(0usize, UPDATE)) ^ (column - turn);
+        let updates = window.row(first_item, UPDATE) + column;
         let (mut state, mut decayed) = (scratch[before + column], Array::<Vector<A, N>>::new(TILE));
         #[unroll]
         for t in 0..TILE {
-            let item = window.item(sequence, tile * TILE + min(t, last), value_head);
             decayed[t] = state * Vector::new(gates[t]);
-            state = decayed[t] + Vector::new(keys[t]) * scratch[window.row(item, UPDATE) + column];
+            if t < last {
+                let update = scratch[updates + t * stride];
+                state = decayed[t] + Vector::new(keys[t]) * update;
+            }
         }
         let mut gradient = scratch[after + column];
         #[unroll]
@@ -110,15 +118,15 @@ fn sum_columns<
             let (of_q, of_k, of_gate) =
                 (comptime![SUMS * t], comptime![SUMS * t + 1], comptime![SUMS * t + 2]);
             if t <= last {
-                let item = window.item(sequence, tile * TILE + t, value_head);
-                let update = scratch[window.row(item, UPDATE) + column];
-                let grad_o = scratch[window.row(item, GRAD_O) + column];
+                let at = updates + t * stride;
+                let update = scratch[at];
+                let grad_o = scratch[at + comptime![GRAD_O - UPDATE] * window.vectors];
                 totals[of_q] =
                     dot::<A, N>(totals[of_q], decayed[t] + Vector::new(keys[t]) * update, grad_o);
                 gradient += Vector::new(queries[t]) * grad_o;
                 totals[of_k] = dot::<A, N>(totals[of_k], gradient, update);
                 if has_beta {
-                    let grad_v = scratch[window.row(item, GRAD_V) + column];
+                    let grad_v = scratch[at + comptime![GRAD_V - UPDATE] * window.vectors];
                     totals[of_k] = dot::<A, N>(totals[of_k], -decayed[t], grad_v);
                     gradient -= Vector::new(keys[t]) * grad_v;
                 }
@@ -129,7 +137,7 @@ fn sum_columns<
     }
     #[unroll]
     for t in 0..TILE {
-        let item = window.item(sequence, tile * TILE + t, value_head);
+        let item = first_item + t * heads.value_heads;
         #[unroll]
         for kind in 0..SUMS {
             sums[(item * SUMS + kind) * heads.keys + key] = totals[comptime![SUMS * t + kind]];
