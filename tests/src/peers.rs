@@ -91,6 +91,54 @@ fn pytorch() {
     assert_values(searchsorted(x(), floats([[2.], [2.]], &flex()), Side::Right), &[2., 0.]);
 }
 
+/// Two tokens with one value and the given keys, as `[1, 2, 1, keys]`.
+fn tokens<const KEYS: usize>(values: [[f32; KEYS]; 2]) -> Tensor<4> {
+    floats::<2>(values, &flex()).reshape([1, 2, 1, KEYS])
+}
+
+#[test]
+fn mamba2_and_its_convolution() {
+    let (dt, a) = (tokens([[1.], [2.]]), 0.5_f64.ln());
+    let options = LinearAttention::new().log_decay(dt.clone() * a).scale(1.);
+    let (y, _) = linear_attention(
+        tokens([[1.], [2.]]),
+        tokens([[1.], [3.]]),
+        tokens([[4.], [1.]]) * dt,
+        options,
+    );
+    assert_close(&values(y), &[4., 14.], 1e-6, &"");
+    let options = CausalConv::new().bias(floats([20., 30.], &flex())).silu(true);
+    let (y, _) =
+        causal_conv1d(x().transpose().unsqueeze(), floats([[1., 2.], [0., 1.]], &flex()), options);
+    assert_close(&values(y.transpose()), &[22., 25., 28., 34., 35., 36.], 1e-6, &"");
+}
+
+/// ONNX's rules are the same.
+#[test]
+fn flash_linear_attention_with_matrix_states() {
+    let (keys, beta) = (tokens([[1., 0.], [1., 0.]]), floats::<3>([[[1.], [0.5]]], &flex()));
+    let attend = |options: LinearAttention| {
+        values(
+            linear_attention(keys.clone(), keys.clone(), tokens([[8.], [2.]]), options.scale(1.)).0,
+        )
+    };
+    let (per_head, per_key) =
+        (floats::<3>([[[1.], [0.5]]], &flex()).log(), tokens([[1., 1.], [0.75, 0.]]).log());
+    assert_close(
+        &attend(LinearAttention::new().log_decay(per_head).beta(beta.clone())),
+        &[8., 3.],
+        1e-6,
+        &"gated delta",
+    );
+    assert_close(
+        &attend(LinearAttention::new().log_decay(per_key.clone()).beta(beta)),
+        &[8., 4.],
+        1e-6,
+        &"kda",
+    );
+    assert_close(&attend(LinearAttention::new().log_decay(per_key)), &[8., 8.], 1e-6, &"gla");
+}
+
 #[test]
 fn numpy() {
     assert_values::<1, _>(cumsum(x(), Scan::all()).flatten(0, -1), &[1., 3., 6., 10., 15., 21.]);

@@ -35,19 +35,8 @@ pub(super) fn poison_if_bad(
     let faults = (cubes > 1).then(|| {
         let faults = scratch(offsets, cubes, DType::U32);
         let (segments, offset_types) = bind_segments(Some(offsets), 1, len);
-        // SAFETY: offsets are read below their count, and a cube writes its own word, if it has one.
-        unsafe {
-            let (grid, types) = (limits.grid(cubes), types(offset_types));
-            find_faults::launch_unchecked(
-                client,
-                grid,
-                cube_dim(),
-                segments,
-                buffer(&faults),
-                cubes,
-                types,
-            );
-        }
+        let (grid, types) = (limits.grid(cubes), types(offset_types));
+        find_faults::launch(client, grid, cube_dim(), segments, buffer(&faults), cubes, types);
         faults
     });
     let outputs =
@@ -57,21 +46,18 @@ pub(super) fn poison_if_bad(
         let (segments, [offset, wide]) = bind_segments(Some(offsets), 1, len);
         let (dtype, counts) = (outputs[0].tensor.dtype, outputs.iter().map(FlatTensor::elements));
         let units = counts.clone().max().unwrap_or(1).div_ceil(POISONED_BY_UNIT);
-        // SAFETY: offsets and faults are read, and outputs written, below their counts.
-        unsafe {
-            poison_outputs::launch_unchecked(
-                client,
-                limits.grid_of_units(units),
-                cube_dim(),
-                segments,
-                sequence(faults.as_ref().map(buffer)),
-                cubes,
-                sequence(outputs.iter().map(|output| output.view(1))),
-                sequence(counts),
-                marker(dtype),
-                types([offset, wide, dtype]),
-            );
-        }
+        poison_outputs::launch(
+            client,
+            limits.grid_of_units(units),
+            cube_dim(),
+            segments,
+            sequence(faults.as_ref().map(buffer)),
+            cubes,
+            sequence(outputs.iter().map(|output| output.view(1))),
+            sequence(counts),
+            marker(dtype),
+            types([offset, wide, dtype]),
+        );
     }
 }
 
@@ -80,7 +66,7 @@ fn flat(tensor: &CubeTensor) -> FlatTensor<'_> {
     FlatTensor::new(tensor, &order_of(tensor, Dims::only(0)))
 }
 
-#[cube(launch_unchecked)]
+#[cube(launch)]
 fn find_faults<I: Numeric, W: Numeric>(
     segments: &Segments<I>,
     faults: &mut [u32],
@@ -95,7 +81,7 @@ fn find_faults<I: Numeric, W: Numeric>(
 }
 
 /// Each cube checks the offsets itself, unless it is given the `faults` that were found in them.
-#[cube(launch_unchecked)]
+#[cube(launch)]
 fn poison_outputs<I: Numeric, W: Numeric, E: Numeric>(
     segments: &Segments<I>,
     faults: &Sequence<Box<[u32]>>,

@@ -19,29 +19,26 @@ pub(super) fn mark(
     let len = call.len;
     let mask = scratch(offsets, len, spec.dtype);
     if len > 0 {
-        // SAFETY: a unit writes its own element, if it has one, and reads only below `count`.
-        unsafe {
-            mark_offsets::launch_unchecked(
-                &offsets.client,
-                limits.grid_of_units(len),
-                cube_dim(),
-                FlatTensor::list(offsets).view(1),
-                buffer(&mask),
-                sizes(offsets)[0],
-                len,
-                call.chunk_size(),
-                u32::from(call.marks_segments),
-                u32::from(call.chunks_follow_segments),
-                types([offsets.dtype, accumulator(offsets.dtype, offsets.dtype), spec.dtype]),
-            );
-        }
+        mark_offsets::launch(
+            &offsets.client,
+            limits.grid_of_units(len),
+            cube_dim(),
+            FlatTensor::list(offsets).view(1),
+            buffer(&mask),
+            sizes(offsets)[0],
+            len,
+            call.chunk_size(),
+            u32::from(call.marks_segments),
+            u32::from(call.chunks_follow_segments),
+            types([offsets.dtype, accumulator(offsets.dtype, offsets.dtype), spec.dtype]),
+        );
     }
     mask
 }
 
 /// Each unit searches for the start of its own segment. No offset is used as an address, so a
 /// malformed list does no harm.
-#[cube(launch_unchecked)]
+#[cube(launch)]
 fn mark_offsets<I: Numeric, W: Numeric, M: Numeric>(
     offsets: &FlatView<I, Const<1>>,
     mask: &mut [M],

@@ -58,7 +58,8 @@ impl<'a> AttentionJob<'a> {
         let widest = vector_dividing(if wide == DType::F64 { 1 } else { 4 }, &[sizes.values]);
         let vector = columns.fold(widest, |most, tensor| tensor.vector_up_to(most));
 
-        let keys_in_unit = sizes.keys.next_power_of_two().clamp(4, KEYS_IN_UNIT[usize::from(call.gradient)]);
+        let keys_in_unit =
+            sizes.keys.next_power_of_two().clamp(4, KEYS_IN_UNIT[usize::from(call.gradient)]);
         let team = sizes.keys.div_ceil(keys_in_unit).next_power_of_two();
         // Two vectors of partial sums for each unit, and a word for the window's length.
         let room = limits.shared_bytes - 2 * UNITS * vector * wide.size() - 16;

@@ -100,7 +100,8 @@ fn sum_columns<
     for turn in 0..window.vectors {
         // A compiler that saw through this would keep the address of each token's rows in registers.
         let column = turn ^ zero() as usize;
-        let stride = (window.row(heads.value_heads, UPDATE) - window.row(0usize, UPDATE)) ^ (column - turn);
+        let stride =
+            (window.row(heads.value_heads, UPDATE) - window.row(0usize, UPDATE)) ^ (column - turn);
         let updates = window.row(first_item, UPDATE) + column;
         let (mut state, mut decayed) = (scratch[before + column], Array::<Vector<A, N>>::new(TILE));
         #[unroll]

@@ -22,22 +22,18 @@ pub(super) fn run(
     loop {
         let cubes = count.div_ceil(TERMS_IN_CUBE).max(1);
         let sums = if cubes == 1 { loss.clone() } else { scratch(loss, TERM * cubes, loss.dtype) };
-        // SAFETY: terms are read below `count`, and a cube writes only its own sum, if it has one. The
-        // statistics are never empty.
-        unsafe {
-            sum_terms::launch_unchecked(
-                &loss.client,
-                limits.grid(cubes),
-                cube_dim(),
-                buffer(&terms),
-                buffer(&sums),
-                buffer(statistics),
-                count,
-                sizes(statistics)[0] - 1,
-                cubes == 1,
-                element(loss.dtype),
-            );
-        }
+        sum_terms::launch(
+            &loss.client,
+            limits.grid(cubes),
+            cube_dim(),
+            buffer(&terms),
+            buffer(&sums),
+            buffer(statistics),
+            count,
+            sizes(statistics)[0] - 1,
+            cubes == 1,
+            element(loss.dtype),
+        );
         if cubes == 1 {
             return;
         }
@@ -45,7 +41,7 @@ pub(super) fn run(
     }
 }
 
-#[cube(launch_unchecked)]
+#[cube(launch)]
 fn sum_terms<A: Float>(
     terms: &[Vector<A, Const<TERM>>],
     sums: &mut [A],

@@ -17,31 +17,28 @@ pub(super) fn parameters(job: &SelectiveJob, first_state: usize) {
     let (a, b, c, restarts) =
         (&job.inputs[2], &job.inputs[3], &job.inputs[4], job.sequences.restarts);
     let count = job.layout.end - job.layout.a;
-    // SAFETY: a unit writes its own element, if it has one, and reads only a state that exists.
-    unsafe {
-        pack_parameters::launch_unchecked(
-            &a.client,
-            job.limits.grid_of_units(count),
-            cube_dim(),
-            job.bind_shape(first_state),
-            rows(a),
-            rows(b),
-            rows(c),
-            sequence(restarts.map(|mask| broadcast(mask, &job.sizes.of_restarts()))),
-            buffer(&job.workspace),
-            count,
-            types([
-                a.dtype,
-                b.dtype,
-                c.dtype,
-                restarts.map_or(DType::U32, |mask| mask.dtype),
-                job.accumulator,
-            ]),
-        );
-    }
+    pack_parameters::launch(
+        &a.client,
+        job.limits.grid_of_units(count),
+        cube_dim(),
+        job.bind_shape(first_state),
+        rows(a),
+        rows(b),
+        rows(c),
+        sequence(restarts.map(|mask| broadcast(mask, &job.sizes.of_restarts()))),
+        buffer(&job.workspace),
+        count,
+        types([
+            a.dtype,
+            b.dtype,
+            c.dtype,
+            restarts.map_or(DType::U32, |mask| mask.dtype),
+            job.accumulator,
+        ]),
+    );
 }
 
-#[cube(launch_unchecked)]
+#[cube(launch)]
 fn pack_parameters<G: Numeric, B: Numeric, C: Numeric, M: Numeric, A: Numeric>(
     shape: &Shape,
     a: &FlatView<G, Const<1>>,
@@ -79,22 +76,19 @@ fn pack_parameters<G: Numeric, B: Numeric, C: Numeric, M: Numeric, A: Numeric>(
 pub(super) fn gradients(job: &SelectiveJob, first_state: usize, outputs: &[CubeTensor]) {
     let (sizes, states, client) = (&job.sizes, job.layout.states, &job.workspace.client);
     let unpack = |output: &CubeTensor, start: usize, rows: usize, strides: [usize; 2]| {
-        // SAFETY: a unit writes its own element, if it has one, from a part of these rows and strides.
-        unsafe {
-            unpack_gradient::launch_unchecked(
-                client,
-                job.limits.grid_of_units(rows * states),
-                cube_dim(),
-                job.bind_shape(first_state),
-                buffer(&job.workspace),
-                buffer(output),
-                start,
-                rows,
-                strides[0],
-                strides[1],
-                types([job.accumulator, output.dtype]),
-            );
-        }
+        unpack_gradient::launch(
+            client,
+            job.limits.grid_of_units(rows * states),
+            cube_dim(),
+            job.bind_shape(first_state),
+            buffer(&job.workspace),
+            buffer(output),
+            start,
+            rows,
+            strides[0],
+            strides[1],
+            types([job.accumulator, output.dtype]),
+        );
     };
     add_up(job, 0, sizes.channels * states, job.spans.count);
     unpack(&outputs[2], 0, sizes.channels, [QUAD, sizes.channels * QUAD]);
@@ -105,18 +99,15 @@ pub(super) fn gradients(job: &SelectiveJob, first_state: usize, outputs: &[CubeT
     unpack(&outputs[4], start + rows * states, rows, [states, QUAD]);
 
     if let Some(of_initial) = outputs.get(5) {
-        // SAFETY: a unit has one state of one channel of a span, and writes only an entry that exists.
-        unsafe {
-            unpack_initial::launch_unchecked(
-                client,
-                job.limits.grid_of_units(job.walkers() * states),
-                cube_dim(),
-                job.bind_shape(first_state),
-                buffer(&job.workspace),
-                bind_states(of_initial),
-                element(job.accumulator),
-            );
-        }
+        unpack_initial::launch(
+            client,
+            job.limits.grid_of_units(job.walkers() * states),
+            cube_dim(),
+            job.bind_shape(first_state),
+            buffer(&job.workspace),
+            bind_states(of_initial),
+            element(job.accumulator),
+        );
     }
 }
 
@@ -124,25 +115,22 @@ pub(super) fn gradients(job: &SelectiveJob, first_state: usize, outputs: &[CubeT
 fn add_up(job: &SelectiveJob, start: usize, size: usize, mut terms: usize) {
     let mut stride = size;
     while terms > 1 {
-        // SAFETY: a unit reads terms below `terms`, and overwrites the first of its own.
-        unsafe {
-            add_terms::launch_unchecked(
-                &job.workspace.client,
-                job.limits.grid_of_units(size * terms.div_ceil(TERMS)),
-                cube_dim(),
-                buffer(&job.workspace),
-                start,
-                size,
-                stride,
-                terms,
-                element(job.accumulator),
-            );
-        }
+        add_terms::launch(
+            &job.workspace.client,
+            job.limits.grid_of_units(size * terms.div_ceil(TERMS)),
+            cube_dim(),
+            buffer(&job.workspace),
+            start,
+            size,
+            stride,
+            terms,
+            element(job.accumulator),
+        );
         (terms, stride) = (terms.div_ceil(TERMS), stride.saturating_mul(TERMS));
     }
 }
 
-#[cube(launch_unchecked)]
+#[cube(launch)]
 fn add_terms<A: Numeric>(
     workspace: &mut [A],
     start: usize,
@@ -162,7 +150,7 @@ fn add_terms<A: Numeric>(
     }
 }
 
-#[cube(launch_unchecked)]
+#[cube(launch)]
 fn unpack_gradient<A: Numeric, E: Numeric>(
     shape: &Shape,
     workspace: &[A],
@@ -182,7 +170,7 @@ fn unpack_gradient<A: Numeric, E: Numeric>(
 }
 
 /// What a sequence's first span hands back is the gradient of its initial states.
-#[cube(launch_unchecked)]
+#[cube(launch)]
 fn unpack_initial<A: Numeric>(
     shape: &Shape,
     workspace: &[A],
