@@ -16,6 +16,7 @@ pub enum LayerKind {
 }
 
 #[derive(Module, Debug)]
+#[allow(clippy::large_enum_variant, reason = "a model has only a few, all of one kind")]
 enum Layer {
     Mamba(Mamba),
     GatedDeltaNet(GatedDeltaNet),
