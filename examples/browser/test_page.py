@@ -167,7 +167,7 @@ class PageTest(unittest.TestCase):
     def test_the_page_runs_on_webgpu(self) -> None:
         page = self.run_page(WEBGPU, "webgpu.png")
         self.assertRegex(page.inner_text("#adapter"), "swiftshader.*WebGPU")
-        self.assertRegex(page.inner_text("#checks"), "^19 of 19 operators agree")
+        self.assertRegex(page.inner_text("#checks"), "^22 of 22 operators agree")
         self.assertRegex(page.inner_text("#bits"), r"in (9|10) of the \1 ")
 
     def test_the_page_says_that_it_has_no_webgpu_and_runs_on_the_cpu(self) -> None:

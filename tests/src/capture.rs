@@ -86,6 +86,19 @@ on_every_backend! {
         });
     }
 
+    fn sorting(device) {
+        in_own_process(&[], || {
+            // In one tile, by a tournament, and by the radix sort.
+            for (len, k) in [(9, 9), (2100, 3), (2100, 2100)] {
+                let x = Random::new(47).signed([2, len]).floats(device);
+                let first = |x: Tensor<2>| topk(x, k, 1, Order::Descending).0;
+                assert_replays(x.clone(), first, &(len, k));
+                assert_replays(x.clone(), |x| with_gradient(x, first), &(len, k));
+                assert_replays(x, |x| nonzero_along(x.greater_elem(0), 1, k).0.float(), &(len, k));
+            }
+        });
+    }
+
     fn the_cross_entropy(device) {
         in_own_process(&[], || {
             let labels = ints::<1>([1, -100, 0], device);

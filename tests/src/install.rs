@@ -386,3 +386,63 @@ fn it_is_refused_after_the_first_operation() {
         assert_eq!(install(), Err(InstallError::TooLate));
     });
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn scatter_nd_adds_every_value_at_a_repeated_index() {
+    installed(|device, messages| {
+        let read = |x: Tensor<2>| {
+            x.gather_nd::<2, 1>(
+                ints::<1>(&[1, 2].repeat(100)[..], device).reshape::<2, _>([100, 2]),
+            )
+        };
+        assert_values(
+            gradient_of_sum(Tensor::zeros([2, 3], device), read),
+            &[0., 0., 0., 0., 0., 100.],
+        );
+        messages.assert_taken_over(&[("scatter_nd", 1)]);
+
+        // Slices of a view, at tuples that have two dims of their own.
+        let mut random = Random::new(186);
+        let (x, added) = (random.integers([4, 3, 2], -9..9), random.integers([5, 8, 4], -9..9));
+        let tuples = random.integers([5, 8, 2], 0..2);
+        let add = |device: &Device| {
+            let tuples: Tensor<3, Int> = tuples.on(device, DType::I32);
+            values(x.floats(device).swap_dims(0, 2).scatter_nd(tuples, added.floats(device), Add))
+        };
+        assert_eq!(add(device), add(&flex()));
+        let outside = ints::<2>([[0, 2], [-1, 0], [1, 1]], device);
+        assert_values(
+            Tensor::<2>::zeros([2, 2], device).scatter_nd(
+                outside,
+                floats::<1>([1., 2., 4.], device),
+                Add,
+            ),
+            &[0., 0., 0., 4.],
+        );
+        messages.assert_taken_over(&[("scatter_nd", 2)]);
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn topk_is_taken_over_where_ours_does_less() {
+    installed(|device, messages| {
+        for (shape, k, dim) in [([3, 100], 40, 1), ([2100, 2], 8, 0)] {
+            let x = Random::new(187).integers(shape, 0..500);
+            let expected: [Vec<f64>; 2] = {
+                let (first, positions) = topk(x.floats(&flex()), k, dim, Order::Descending);
+                [values(first), values(positions)]
+            };
+            let (first, positions) = x.floats(device).topk_with_indices(k, dim);
+            assert_eq!([values(first), values(positions)], expected);
+            assert_eq!(
+                [values(x.floats(device).topk(k, dim)), values(x.floats(device).argtopk(k, dim))],
+                expected
+            );
+            messages.assert_taken_over(&[("topk", 3)]);
+        }
+        assert_values(floats::<1>([1., 3., 2.], device).topk(2, 0), &[3., 2.]);
+        assert!(messages.take().keys().all(|message| message.starts_with("left topk to Burn")));
+    });
+}

@@ -80,3 +80,18 @@ fn a_step_of_attention_and_a_convolution_take_one_launch_each() {
         assert_eq!(launches.0.load(Relaxed), 2);
     });
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn rows_of_2048_are_sorted_in_one_launch() {
+    in_own_process(&[], || {
+        let (device, launches) = (wgpu(), Arc::new(Launches(AtomicUsize::new(0))));
+        let _observation = LaunchObservation::new(launches.clone());
+        let x = Host::zeros([3, 2048]).floats(&device);
+        device.sync().expect("a working device");
+        launches.0.store(0, Relaxed);
+        let _sorted = sort(x, 1, Order::Ascending);
+        device.sync().expect("a working device");
+        assert_eq!(launches.0.load(Relaxed), 1);
+    });
+}

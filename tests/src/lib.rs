@@ -36,6 +36,7 @@ mod remote;
 mod search;
 mod selective;
 mod semantics;
+mod sort;
 mod special_values;
 mod summation_order;
 mod threads;

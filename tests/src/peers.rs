@@ -139,6 +139,26 @@ fn flash_linear_attention_with_matrix_states() {
     assert_close(&attend(LinearAttention::new().log_decay(per_key)), &[8., 8.], 1e-6, &"gla");
 }
 
+/// PyTorch, NumPy and JAX give these results too.
+#[test]
+fn sorting() {
+    let x = floats::<2>([[3., 1., 2.], [0., 5., 4.]], &flex());
+    let both = |(first, positions): (Tensor<2>, Tensor<2, Int>)| [values(first), values(positions)];
+    assert_eq!(both(sort(x.clone(), 1, Order::Ascending)), both(x.clone().sort_with_indices(1)));
+    assert_eq!(
+        both(sort(x.clone(), 0, Order::Descending)),
+        both(x.clone().sort_descending_with_indices(0))
+    );
+    assert_eq!(
+        both(topk(x.clone(), 2, 1, Order::Descending)),
+        both(x.clone().topk_with_indices(2, 1))
+    );
+    let (x, skipping) = (x.flatten::<1>(0, 1), Indexing::along(0).ignore(-1));
+    let (positions, _) = nonzero_along(x.clone().greater_elem(2), 0, 4);
+    assert_values(positions.clone(), &[0., 4., 5., -1.]);
+    assert_values(gather(x, skipping, positions), &[3., 5., 4., 0.]);
+}
+
 #[test]
 fn numpy() {
     assert_values::<1, _>(cumsum(x(), Scan::all()).flatten(0, -1), &[1., 3., 6., 10., 15., 21.]);

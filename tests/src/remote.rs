@@ -96,6 +96,8 @@ fn assert_every_operator(remote: &Device, local: &Device) {
     let convolution =
         Convolution { shape: [1, 9, 2], width: 3, silu: true, offsets: Some(vec![0, 4, 9]) };
     same(&|x| convolution.apply(x).0, &convolution.inputs());
+    same(&|x| topk(x[0].clone(), 2, 1, Order::Descending).0, &[random.signed([2, 4, 3])]);
+    assert_values(nonzero_along(ints::<1>([0, 5, 0], remote).greater_elem(0), 0, 2).0, &[1., -1.]);
     let ignoring = CrossEntropy::new().ignore(-100);
     for options in [ignoring, ignoring.smoothing(0.1), ignoring.per_row(true)] {
         let loss = |x: &[Tensor<3>]| {

@@ -24,7 +24,7 @@
 //! | Adding and reducing at indices | [`index_add`], [`scatter_add`], [`index_reduce`], [`scatter_reduce`] |
 //! | Their options | [`Indexing`] |
 //! | The loss of a classifier, with the options of [`CrossEntropy`] | [`cross_entropy`] |
-//! | Searching | [`searchsorted`] |
+//! | Sorting and searching | [`sort`], [`topk`], [`nonzero_along`], [`searchsorted`] |
 //! | Our kernels under Burn's own operators, on a GPU | [`install`] |
 //!
 //! # Features
@@ -97,12 +97,14 @@ pub use ops::index::{
     index_select, scatter_add, scatter_reduce, select, take,
 };
 pub use ops::install::{InstallError, install};
+pub use ops::nonzero::nonzero_along;
 pub use ops::scan::{
     CausalConv, LinearAttention, Scan, associative_scan, causal_conv1d, cummax,
     cummax_with_indices, cummin, cummin_with_indices, cumprod, cumsum, linear_attention,
     linear_recurrence, linear_recurrence_with_state, logcumsumexp, selective_scan,
 };
 pub use ops::search::{Side, searchsorted};
+pub use ops::sort::{Order, sort, topk};
 
 /// Stands for the tests under `gpu`, so that they are reported as ignored where they are not built.
 #[cfg(not(feature = "_gpu-tests"))]

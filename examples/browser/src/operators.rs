@@ -10,7 +10,7 @@ const TARGETS: usize = 7;
 
 type Operator = fn(Tensor<2>) -> Tensor<2>;
 
-pub const ALL: [(&str, Operator); 19] = [
+pub const ALL: [(&str, Operator); 22] = [
     ("cumsum", |x| cumsum(x, 1)),
     ("cumsum, reverse and exclusive", |x| cumsum(x, Scan::along(1).reverse(true).exclusive(true))),
     ("cumsum, packed", |x| {
@@ -62,6 +62,12 @@ pub const ALL: [(&str, Operator); 19] = [
     ("cross_entropy", |x| {
         let labels = Tensor::from_ints([0, 0], &x.device());
         cross_entropy(x, labels, CrossEntropy::new().smoothing(0.1).per_row(true)).unsqueeze_dim(1)
+    }),
+    ("sort", |x| sort(x, 1, Order::Ascending).0),
+    ("topk", |x| topk(x.clone(), x.dims()[1].min(50), 1, Order::Descending).0),
+    ("nonzero_along", |x| {
+        let (positions, _) = nonzero_along(x.clone().greater_elem(0), 1, x.dims()[1]);
+        gather(x, Indexing::along(1).ignore(-1), positions)
     }),
     ("searchsorted", |x| {
         let sorted = Tensor::<2>::from_floats([[-0.5, 0., 0.5]], &x.device());

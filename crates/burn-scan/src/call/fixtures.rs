@@ -7,7 +7,7 @@ use crate::algebra::OperatorId;
 use crate::algebra::dtype::integer_range;
 use crate::call::{
     AttentionCall, Call, ConvolutionCall, CrossEntropyCall, Dims, IndexAction, IndexCall,
-    IndexRule, Reduce, ReduceCall, Reduction, ScanCall, SelectiveCall, Spec,
+    IndexRule, Reduce, ReduceCall, Reduction, ScanCall, SelectiveCall, SortCall, Spec,
 };
 
 pub(crate) struct Fixture {
@@ -43,8 +43,9 @@ impl Fixture {
             ..ScanCall::new(operator, Dims::only(1), dtype)
         };
         let input = |(&name, seed): (&&str, u64)| {
-            // A lane has one initial state.
-            let steps = if name == "initial" { 1 } else { shape[1] };
+            // A recurrence may read its initial state at any step, so a lane must have only one.
+            let is_constant = operator == OperatorId::Recurrence && name == "initial";
+            let steps = if is_constant { 1 } else { shape[1] };
             values(&[shape[0], steps, shape[2]], seed, dtype)
         };
         let mut inputs = Vec::from_iter(signature.inputs.iter().zip(0..).map(input));
@@ -262,6 +263,11 @@ impl Fixture {
         let inputs = floats.chain([TensorData::from([0, 2, len as i32 / 2])]).collect();
         Self { call: Call::Convolution(call), inputs }
             .with_gradient(Call::Convolution(ConvolutionCall { gradient: true, ..call }))
+    }
+
+    pub fn sort(shape: [usize; 2], k: usize, dtype: DType) -> Self {
+        let call = SortCall { k, descending: true, position_dtype: DType::I32 };
+        Self { call: Call::Sort(call), inputs: vec![values(&shape, 0, dtype)] }
     }
 
     /// `gradient` takes this call's inputs, and then the gradient of each output.

@@ -21,6 +21,7 @@ mod scan;
 mod scratch;
 mod search;
 mod selective;
+mod sort;
 #[cfg(all(test, feature = "flex"))]
 mod tests;
 mod vector;
@@ -67,6 +68,7 @@ pub(crate) fn run<T: HostTensor>(
         Call::CrossEntropy(call) => cross_entropy::run(call, &views, outputs, simd_level)?,
         Call::Attention(call) => attention::run(call, &views, outputs, simd_level)?,
         Call::Convolution(call) => convolution::run(call, &views, outputs, simd_level)?,
+        Call::Sort(call) => sort::run(call, &views[0], outputs, simd_level)?,
         Call::CheckOffsets(call) => {
             offsets::segments(&views[1], call.len, simd_level)?;
             vec![Finished::FirstInput]

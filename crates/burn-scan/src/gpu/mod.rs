@@ -7,6 +7,8 @@ mod bounds;
 mod check_offsets;
 mod convolution;
 mod cross_entropy;
+#[cfg(feature = "fusion")]
+pub(crate) mod flat_rows;
 mod float_bits;
 mod index;
 mod interleave;
@@ -23,6 +25,7 @@ mod recurrence_step;
 mod scan;
 mod search;
 mod selective;
+pub(crate) mod sort;
 mod tensor;
 #[cfg(all(test, feature = "_gpu-tests"))]
 mod tests;
@@ -70,6 +73,10 @@ pub(crate) fn run(
         Call::CrossEntropy(call) => cross_entropy::run(call, &inputs, outputs, limits),
         Call::Attention(call) => attention::run(call, &inputs, outputs, limits)?,
         Call::Convolution(call) => convolution::run(call, &inputs, outputs, limits)?,
+        Call::Sort(call) => {
+            sort::admit(call, &inputs[0], limits)?;
+            sort::run(call, &inputs[0], outputs, limits)
+        }
         Call::CheckOffsets(call) => vec![check_offsets::run(call, &inputs, limits)],
     })
 }

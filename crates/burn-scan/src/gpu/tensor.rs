@@ -24,6 +24,7 @@ pub(super) fn vector_dividing(most: usize, lengths: &[usize]) -> usize {
 }
 
 /// A tensor with the axes that turn its flat indices into offsets.
+#[derive(Clone)]
 pub(super) struct FlatTensor<'a> {
     pub tensor: &'a CubeTensor,
     axes: Axes,

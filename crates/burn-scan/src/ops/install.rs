@@ -39,8 +39,11 @@ impl Error for InstallError {}
 
 /// Has Burn's own operators run this crate's kernels on a GPU, in every crate of the program.
 ///
-/// Those are `cumsum`, `cumprod`, `cummax`, `cummin`, and the adding `select_assign` and `scatter`,
-/// and so the backward passes of `select`, `gather` and `Embedding`. It needs two of this crate's
+/// Those are `cumsum`, `cumprod`, `cummax`, `cummin`, `topk`, and the adding `select_assign`, `scatter` and
+/// `scatter_nd`, and so the backward passes of `select`, `gather`, `gather_nd` and `Embedding`. Burn's own
+/// `scatter_nd` loses some of the values that are added to one element, and ours does not.
+///
+/// It needs two of this crate's
 /// cargo features: `fusion`, and that of your GPU backend, such as `wgpu`. It has no effect on flex or
 /// ndarray, and in a program with no GPU backend it does nothing. A second call is fine.
 ///
@@ -48,7 +51,8 @@ impl Error for InstallError {}
 ///
 /// - a call that this crate [would refuse](crate#panics);
 /// - a `scatter` whose dtype the device adds atomically, or that has so many lanes that Burn's
-///   loop over each fills the device.
+///   loop over each fills the device;
+/// - a `topk` whose `k` is under 32, or under 8 for a lane of more than 2048 elements.
 ///
 /// Results stay as they were, but for the rounding of sums, which take [our order](crate::cumsum) and
 /// accumulate halves in f32. A float `cumprod` keeps its bits, and a write at an index that is negative

@@ -13,6 +13,7 @@ mod scan;
 mod search;
 mod selective;
 mod sequences;
+mod sort;
 
 use std::fmt::Debug;
 use std::ops::Deref;
@@ -32,6 +33,7 @@ pub(crate) use scan::ScanCall;
 pub(crate) use search::SearchCall;
 pub(crate) use selective::{SelectiveCall, SelectiveSizes};
 pub(crate) use sequences::{Sequences, require_mixable};
+pub(crate) use sort::SortCall;
 
 use super::refusal::{Refusal, Result};
 use super::{BackwardContext, Gradients, Saves, Spec};
@@ -87,6 +89,7 @@ register! {
     CrossEntropy(CrossEntropyCall),
     Attention(AttentionCall),
     Convolution(ConvolutionCall),
+    Sort(SortCall),
 }
 
 fn wrong_count(inputs: &[Spec]) -> Refusal {

@@ -129,6 +129,18 @@ fn attention_writes_its_last_state_over_an_owned_first_one() {
 }
 
 #[test]
+fn sorts_at_every_simd_level_and_thread_count() {
+    for (shape, k) in [([1, 5000], 5000), ([2, 5000], 3000), ([40, 300], 9)] {
+        let fixture = Fixture::sort(shape, k, DType::F16);
+        assert_one_result(&fixture, &simd_levels(), &[1]);
+        assert!(
+            run_shrunk(&fixture, Level::new(), 7, 1 << 10) == run(&fixture, Level::new(), 1),
+            "{shape:?}"
+        );
+    }
+}
+
+#[test]
 fn every_operator_at_every_simd_level() {
     for operator in OperatorId::of_floats() {
         for (dtype, mask) in [

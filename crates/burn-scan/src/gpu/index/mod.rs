@@ -3,9 +3,7 @@
 mod fill;
 mod groups;
 mod items;
-mod keys;
 mod mean;
-mod radix_sort;
 mod rank_sort;
 mod read;
 mod reduce_sorted;
@@ -18,6 +16,8 @@ use burn_cubecl::tensor::CubeTensor;
 
 use super::bounds::{BoundsLaunch, bind_bounds};
 use super::limits::Limits;
+use super::sort::keys::{KeyList, Sorted};
+use super::sort::radix;
 use super::tensor::{self, FlatTensor, order_of, sizes, vector_dividing};
 use crate::call::layout::DimOrder;
 use crate::call::{Dims, IndexAction, IndexCall, IndexRule, ReduceCall, Reduction, Spec};
@@ -65,9 +65,18 @@ impl<'a> IndexJob<'a> {
         bind_bounds(self.rule, self.rows, self.indices.tensor.dtype)
     }
 
+    fn keys(&self) -> KeyList<'a> {
+        let lanes = (!self.shared && self.inner > 1).then_some([self.items, self.inner]);
+        KeyList { tensor: self.indices.clone(), rows: Some((self.rule, self.rows)), lanes }
+    }
+
     /// The key of a bad index, which no other exceeds.
     fn greatest_key(&self) -> usize {
         self.rows + 1
+    }
+
+    fn radix_sort(&self, digit_bits: u32) -> Sorted {
+        radix::sort(&self.keys(), None, self.greatest_key() as u32, digit_bits, self.limits)
     }
 
     /// How many columns of these tensors one unit can take at a time.
@@ -93,7 +102,7 @@ impl<'a> IndexJob<'a> {
             #[cfg(not(feature = "autotune"))]
             let digit_bits = tuning.digit_bits;
             log::debug!(target: "burn_scan::plan", "radix sort, {digit_bits}-bit digit");
-            reduce_sorted::run(self, &radix_sort::sort(self, digit_bits), values, target, true);
+            reduce_sorted::run(self, &self.radix_sort(digit_bits), values, target, true);
         } else if self.items > 0 {
             log::debug!(target: "burn_scan::plan", "no sort");
             reduce_unsorted::run(self, values, target);

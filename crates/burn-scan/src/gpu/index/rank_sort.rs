@@ -6,9 +6,9 @@ use cubecl::prelude::*;
 
 use super::IndexJob;
 use super::fill::{Fill, Filler};
-use super::keys::{Keys, Sorted, keys};
 use crate::gpu::bounds::index_types;
 use crate::gpu::limits::{UNITS, cube_dim};
+use crate::gpu::sort::keys::{Keys, Sorted};
 use crate::gpu::tensor::{buffer, sequence, types};
 
 /// A cube ranks this many items, and its units share out the keys that each is compared with.
@@ -18,7 +18,7 @@ const SHARES: usize = UNITS / ITEMS;
 const TILE: usize = 1024;
 
 pub(super) fn sort(job: &IndexJob, fill: Option<&Fill>) -> Sorted {
-    let (sorted, indices) = (Sorted::new(job), job.indices.tensor);
+    let (sorted, indices) = (Sorted::new(&job.keys()), job.indices.tensor);
     let ranking = job.indices.elements().div_ceil(ITEMS);
     let [index, wide] = index_types(indices.dtype);
     // SAFETY: keys are read below `count`, and their ranks are exactly the numbers below `count`.
@@ -29,8 +29,8 @@ pub(super) fn sort(job: &IndexJob, fill: Option<&Fill>) -> Sorted {
             job.limits.grid(ranking + fill.map_or(0, Fill::units).div_ceil(UNITS)),
             cube_dim(),
             fill.map_or(1, Fill::vector),
-            keys(job, None),
-            buffer(&sorted.rows),
+            job.keys().bind(),
+            buffer(&sorted.keys),
             buffer(&sorted.items),
             sequence(fill.map(Fill::bind)),
             ranking,

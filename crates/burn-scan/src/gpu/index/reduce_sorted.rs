@@ -6,12 +6,12 @@ use cubecl::prelude::*;
 
 use super::IndexJob;
 use super::groups::{Groups, GroupsLaunch};
-use super::keys::Sorted;
 use super::total::{Table, Target, Total};
 use crate::algebra::tree::INDEX_BLOCK as BLOCK;
 use crate::call::Reduce;
 use crate::gpu::limits::{UNITS, cube_dim};
 use crate::gpu::poison::POISONED_BY_UNIT;
+use crate::gpu::sort::keys::Sorted;
 use crate::gpu::tensor::{FlatTensor, buffer, scratch, sequence, types};
 use crate::gpu::view::FlatView;
 
@@ -40,7 +40,7 @@ pub(super) fn run(
     // The last launch, for the groups themselves, has a slot for each item as level 0 would.
     for level in (1..=stored_levels).chain([0]) {
         let groups = GroupsLaunch::new(
-            buffer(&sorted.rows),
+            buffer(&sorted.keys),
             buffer(&sorted.items),
             count,
             job.rows,

@@ -1,7 +1,7 @@
 //! Chooses the radix sort's digit by timing it. A trial sorts the call's own indices, in the
 //! memory that the call is about to take.
 
-use super::{IndexJob, radix_sort};
+use super::IndexJob;
 use crate::gpu::tune::{Candidate, Tuner};
 use crate::gpu::tuning::Tuning;
 
@@ -22,7 +22,7 @@ pub(super) fn fastest_digit(job: &IndexJob) -> u32 {
     }
     let bits = |place: usize| CANDIDATES[place].1(tuning).digit_bits;
     let trial = |place: usize| {
-        radix_sort::sort(job, bits(place));
+        job.radix_sort(bits(place));
         true
     };
     let class = format!("{:?}", [count, job.greatest_key() + 1].map(usize::next_power_of_two));

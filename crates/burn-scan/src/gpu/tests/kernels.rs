@@ -98,6 +98,20 @@ fn every_length_of_span_gives_the_same_sums() {
     }
 }
 
+#[test]
+#[ignore = "needs a GPU"]
+fn sorts_fit_the_minimum_limits() {
+    for (len, k, dtype) in [
+        (2048, 2048, DType::F32),
+        (9000, 300, DType::F32),
+        (1500, 9, DType::I64),
+        (1500, 300, DType::I64),
+    ] {
+        let fixture = Fixture::sort([9, len], k, dtype);
+        assert!(run(&fixture, SMALL_GPU) == super::on_cpu(&fixture), "{len}, {k}, {dtype:?}");
+    }
+}
+
 /// The other tests have bindings to spare, and few of them need more than one window for a forward pass.
 #[test]
 #[ignore = "needs a GPU"]

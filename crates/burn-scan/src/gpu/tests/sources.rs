@@ -39,6 +39,7 @@ pub(super) fn with_dtype(record: &Record, (from, to): (DType, DType)) -> Option<
         | Call::Index(_)
         | Call::Reduce(_)
         | Call::Search(_)
+        | Call::Sort(_)
         | Call::Interleave(_) => None,
     };
     let dtypes = record.inputs.iter_mut().map(|input| &mut input.dtype).chain(output);

@@ -1,4 +1,4 @@
-//! A stable radix sort of the items by the row that each names: count each tile's digits, scan the
+//! A stable radix sort of items by their keys: count each tile's digits, scan the
 //! counts, and move (Satish, Harris and Garland, "Designing Efficient Sorting Algorithms for Manycore
 //! GPUs", 2009).
 
@@ -6,8 +6,7 @@ use burn_core::tensor::{DType, Shape};
 use burn_cubecl::tensor::CubeTensor;
 use cubecl::prelude::*;
 
-use super::IndexJob;
-use super::keys::{Keys, Sorted, keys};
+use super::keys::{KeyList, Keys, Sorted};
 use crate::algebra::OperatorId;
 use crate::call::layout::DimOrder;
 use crate::call::{Dims, ScanCall, Spec};
@@ -22,59 +21,72 @@ const TILE: usize = UNITS * ROUNDS;
 /// A bit for each unit.
 const MASK_WORDS: usize = UNITS / 32;
 
-pub(super) fn sort(job: &IndexJob, digit_bits: u32) -> Sorted {
+/// No key exceeds `greatest`. Without `items`, they are numbered in order.
+pub(in crate::gpu) fn sort(
+    keys: &KeyList,
+    items: Option<&CubeTensor>,
+    greatest: u32,
+    digit_bits: u32,
+    limits: Limits,
+) -> Sorted {
     let digit = |shift: u32| DigitLaunch::new(shift, (1 << digit_bits) - 1);
-    let mut sorted = Sorted::new(job);
-    sort_by_digit(job, None, &sorted, || digit(0));
+    let mut sorted = Sorted::new(keys);
+    sort_by_digit(keys, items, &sorted, || digit(0), limits);
     let mut spare = None;
-    for shift in (digit_bits..=job.greatest_key().ilog2()).step_by(digit_bits as usize) {
-        let to = spare.unwrap_or_else(|| Sorted::new(job));
-        sort_by_digit(job, Some(&sorted), &to, || digit(shift));
+    for shift in (digit_bits..=greatest.ilog2()).step_by(digit_bits as usize) {
+        let to = spare.unwrap_or_else(|| Sorted::new(keys));
+        sort_by_digit(
+            &KeyList::of(&sorted.keys),
+            Some(&sorted.items),
+            &to,
+            || digit(shift),
+            limits,
+        );
         spare = Some(std::mem::replace(&mut sorted, to));
     }
     sorted
 }
 
-/// The first pass has no `from`, and reads the indices themselves.
 fn sort_by_digit(
-    job: &IndexJob,
-    from: Option<&Sorted>,
+    keys: &KeyList,
+    items: Option<&CubeTensor>,
     to: &Sorted,
     digit: impl Fn() -> DigitLaunch,
+    limits: Limits,
 ) {
-    let (client, tiles) = (&to.rows.client, job.indices.elements().div_ceil(TILE));
-    let key_types = types(index_types(from.map_or(job.indices.tensor.dtype, |_| DType::U32)));
+    let (client, tiles) = (&to.keys.client, keys.tensor.elements().div_ceil(TILE));
+    let key_types = types(index_types(keys.tensor.tensor.dtype));
     let spec = Spec { shape: Shape::new([UNITS, tiles]), dtype: DType::U32 };
     let order = DimOrder::new(spec.sizes(), &[tiles as isize, 1], Dims::only(1));
-    let mut counts = output(&to.rows, &spec, &order);
+    let mut counts = output(&to.keys, &spec, &order);
     // SAFETY: keys are read below `count`, and each tile has a count for each digit.
     unsafe {
         count_digits::launch_unchecked(
             client,
-            job.limits.grid(tiles),
+            limits.grid(tiles),
             cube_dim(),
-            keys(job, from),
+            keys.bind(),
             buffer(&counts),
             tiles,
             digit(),
             key_types,
         );
     }
-    let scanned = tiles > job.limits.tuning.few_sort_tiles;
+    let scanned = tiles > limits.tuning.few_sort_tiles;
     if scanned {
-        counts = running_counts(counts, spec, job.limits);
+        counts = running_counts(counts, spec, limits);
     }
     // SAFETY: the counts are those of these same keys, so the places that the keys are moved to
     // are exactly those below `count`.
     unsafe {
         move_by_digit::launch_unchecked(
             client,
-            job.limits.grid(tiles),
+            limits.grid(tiles),
             cube_dim(),
-            keys(job, from),
-            sequence(from.map(|from| buffer(&from.items))),
+            keys.bind(),
+            sequence(items.map(buffer)),
             buffer(&counts),
-            buffer(&to.rows),
+            buffer(&to.keys),
             buffer(&to.items),
             tiles,
             digit(),

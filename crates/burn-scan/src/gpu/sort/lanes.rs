@@ -1,0 +1,109 @@
+//! The lanes that are sorted, and unsigned keys that have the order of their elements.
+
+use burn_core::tensor::DType;
+use burn_cubecl::tensor::CubeTensor;
+use cubecl::prelude::*;
+
+use crate::algebra::dtype::accumulator;
+use crate::call::SortCall;
+use crate::gpu::limits::Limits;
+use crate::gpu::tensor::{FlatTensor, sizes};
+use crate::gpu::view::FlatView;
+
+pub(super) struct SortJob<'a> {
+    pub call: &'a SortCall,
+    pub x: &'a CubeTensor,
+    /// How many lanes there are, and how long each is.
+    pub count: usize,
+    pub len: usize,
+    pub limits: Limits,
+}
+
+impl SortJob<'_> {
+    /// Also gives the types `E` and `A`. A key is made from the element as an `A`.
+    pub fn bind<E: Numeric>(&self) -> (LanesLaunch<E>, [DType; 2]) {
+        let (x, flip) = (self.x, if self.call.descending { u32::MAX } else { 0 });
+        let lanes = LanesLaunch::new(
+            FlatTensor::rows(x, sizes(x)).view(1),
+            self.count,
+            self.len,
+            self.call.k,
+            flip,
+        );
+        (lanes, [x.dtype, accumulator(x.dtype, x.dtype)])
+    }
+}
+
+#[derive(CubeType, CubeLaunch)]
+pub(super) struct Lanes<E: Numeric> {
+    x: FlatView<E, Const<1>>,
+    pub count: usize,
+    pub len: usize,
+    pub k: usize,
+    /// All ones for a descending order.
+    flip: u32,
+}
+
+/// An element's key and its position. Only a type of 64 bits has a `low` word that varies.
+#[derive(CubeType)]
+pub(super) struct Ranked {
+    pub high: u32,
+    pub low: u32,
+    pub position: u32,
+}
+
+#[cube]
+impl Ranked {
+    pub fn precedes(&self, other: &Ranked) -> bool {
+        let by_position = self.position < other.position;
+        select(
+            self.high == other.high,
+            select(self.low == other.low, by_position, self.low < other.low),
+            self.high < other.high,
+        )
+    }
+}
+
+#[cube]
+impl<E: Numeric> Lanes<E> {
+    pub fn element(&self, lane: usize, position: usize) -> E {
+        self.x.element(lane * self.len + position)
+    }
+
+    /// Both zeros have one key, and every NaN has the greatest.
+    pub fn rank<A: Numeric>(&self, lane: usize, position: usize) -> Ranked {
+        let (value, element) = (A::cast_from(self.element(lane, position)), elem_type_of::<A>());
+        let (is_wide, sign) = (comptime![element.size() == 8], comptime![1u32 << 31]);
+        let mut high = if is_wide {
+            u32::cast_from(u64::reinterpret(value) / comptime![1u64 << 32])
+        } else {
+            u32::reinterpret(value)
+        };
+        let mut low = 0u32;
+        if is_wide {
+            low = u32::cast_from(u64::reinterpret(value) % comptime![1u64 << 32]);
+        }
+        if comptime![element.is_float()] {
+            let infinity = comptime![if is_wide {
+                (f64::INFINITY.to_bits() >> 32) as u32
+            } else {
+                f32::INFINITY.to_bits()
+            }];
+            let (magnitude, has_low) = (high & comptime![!sign], u32::cast_from(low != 0));
+            let is_nan = magnitude + has_low > infinity;
+            // The two words are subtracted as one number.
+            low = select(is_nan, 0u32, select(high >= sign, 0u32 - low, low));
+            high = select(
+                is_nan,
+                u32::MAX,
+                select(high >= sign, sign - magnitude - has_low, sign + magnitude),
+            );
+        } else if comptime![element.is_signed_int()] {
+            high ^= sign;
+        }
+        if is_wide {
+            low ^= self.flip;
+        }
+        Ranked { high: high ^ self.flip, low, position: position as u32 }
+    }
+}

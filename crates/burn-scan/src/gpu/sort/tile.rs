@@ -1,0 +1,169 @@
+//! Sorts short lanes in shared memory, with a bitonic network (Batcher, "Sorting networks and their
+//! applications", 1968). A cube takes as many lanes as fill its tile.
+
+use burn_core::tensor::DType;
+use burn_cubecl::tensor::CubeTensor;
+use cubecl::prelude::*;
+
+use super::lanes::{Lanes, Ranked, SortJob};
+use crate::gpu::limits::{Limits, UNITS, cube_dim};
+use crate::gpu::tensor::{buffer, sequence, types};
+
+const LONGEST: usize = 2048;
+
+/// The elements in a tile. Each takes a word for its position, and one or two for its key.
+pub(super) fn len(dtype: DType, limits: Limits) -> usize {
+    if dtype.size() == 8 && limits.shared_bytes < 12 * LONGEST { LONGEST / 2 } else { LONGEST }
+}
+
+/// The elements of each lane that are sorted, from one level of a [tournament](super::tournament).
+pub(super) struct Candidates<'a> {
+    /// The position of each of the level's `entries`. At the lowest level, the entries are the positions.
+    pub winners: Option<&'a CubeTensor>,
+    pub entries: usize,
+    /// The `k` positions that the level above has chosen, and how many entries it has. Only the members of
+    /// their groups are then sorted.
+    pub chosen: Option<(&'a CubeTensor, usize)>,
+}
+
+/// Writes the first `k` of each lane's candidates.
+pub(super) fn sort(
+    job: &SortJob,
+    candidates: Candidates,
+    values: Option<&CubeTensor>,
+    positions: &CubeTensor,
+) {
+    let Candidates { winners, entries, chosen } = candidates;
+    let (groups, members) =
+        chosen.map_or((1, entries), |(_, groups)| (groups, entries.div_ceil(groups)));
+    let count = if chosen.is_some() { job.call.k * members } else { entries };
+    let ((lanes, [stored, wide]), tile) = (job.bind(), len(job.x.dtype, job.limits));
+    let width = count.next_power_of_two();
+    sort_tiles::launch(
+        &positions.client,
+        job.limits.grid(job.count.div_ceil(tile / width)),
+        cube_dim(),
+        lanes,
+        LevelLaunch::new(
+            sequence(winners.map(buffer)),
+            sequence(chosen.map(|(chosen, _)| buffer(chosen))),
+            entries,
+            groups,
+            members,
+            count,
+        ),
+        sequence(values.map(buffer)),
+        buffer(positions),
+        width.ilog2() as usize,
+        tile,
+        types([stored, wide, positions.dtype]),
+    );
+}
+
+#[derive(CubeType, CubeLaunch)]
+struct Level {
+    winners: Sequence<Box<[u32]>>,
+    chosen: Sequence<Box<[u32]>>,
+    entries: usize,
+    groups: usize,
+    members: usize,
+    candidates: usize,
+}
+
+#[derive(CubeType)]
+struct Tile {
+    highs: Shared<[u32]>,
+    lows: Sequence<Shared<[u32]>>,
+    positions: Shared<[u32]>,
+}
+
+#[cube]
+impl Tile {
+    fn get(&self, slot: usize) -> Ranked {
+        let mut low = 0u32;
+        if self.lows.len().comptime() > 0 {
+            low = self.lows[0usize][slot];
+        }
+        Ranked { high: self.highs[slot], low, position: self.positions[slot] }
+    }
+
+    fn set(&mut self, slot: usize, ranked: &Ranked) {
+        self.highs[slot] = ranked.high;
+        self.positions[slot] = ranked.position;
+        if self.lows.len().comptime() > 0 {
+            self.lows.index_mut(0usize)[slot] = ranked.low;
+        }
+    }
+}
+
+/// Each lane has `2^width_bits` slots of the tile. Those without a candidate sort last.
+#[cube(launch)]
+fn sort_tiles<E: Numeric, A: Numeric, P: Numeric>(
+    lanes: &Lanes<E>,
+    level: &Level,
+    values: &mut Sequence<Box<[E]>>,
+    positions: &mut [P],
+    width_bits: usize,
+    #[comptime] tile_len: usize,
+    #[define(E, A, P)] _types: [ElemType; 3],
+) {
+    let (unit, element) = (UNIT_POS as usize, elem_type_of::<A>());
+    let mut lows = Sequence::<Shared<[u32]>>::new();
+    if comptime![element.size() == 8] {
+        lows.push(Shared::new_slice(tile_len));
+    }
+    let mut tile =
+        Tile { highs: Shared::new_slice(tile_len), lows, positions: Shared::new_slice(tile_len) };
+    let first_lane = CUBE_POS * (tile_len.runtime() >> width_bits);
+
+    for slot in range_stepped(unit, tile_len, UNITS) {
+        let (lane, candidate) =
+            (first_lane + (slot >> width_bits), slot & ((1usize << width_bits) - 1));
+        tile.set(slot, &Ranked { high: u32::MAX, low: u32::MAX, position: u32::MAX });
+        if lane < lanes.count && candidate < level.candidates {
+            let mut entry = candidate;
+            if level.chosen.len().comptime() > 0 {
+                let group = level.chosen[0usize][lane * lanes.k + candidate / level.members]
+                    as usize
+                    % level.groups;
+                entry = group + candidate % level.members * level.groups;
+            }
+            if entry < level.entries {
+                if level.winners.len().comptime() > 0 {
+                    entry = level.winners[0usize][lane * level.entries + entry] as usize;
+                }
+                tile.set(slot, &lanes.rank::<A>(lane, entry));
+            }
+        }
+    }
+
+    for merged_bits in 0..width_bits {
+        for step in 0..merged_bits + 1 {
+            sync_cube();
+            // The first step of a merge compares mirrored slots, so every run is ascending.
+            let stride = 1usize << (merged_bits - step);
+            let across = select(step == 0, 2 * stride - 1, stride);
+            for pair in range_stepped(unit, comptime![tile_len / 2], UNITS) {
+                let lower = 2 * pair - (pair & (stride - 1));
+                let (first, second) = (tile.get(lower), tile.get(lower ^ across));
+                if second.precedes(&first) {
+                    tile.set(lower, &second);
+                    tile.set(lower ^ across, &first);
+                }
+            }
+        }
+    }
+    sync_cube();
+
+    for slot in range_stepped(unit, tile_len, UNITS) {
+        let (lane, rank) = (first_lane + (slot >> width_bits), slot & ((1usize << width_bits) - 1));
+        if lane < lanes.count && rank < lanes.k {
+            let position = tile.positions[slot];
+            positions[lane * lanes.k + rank] = P::cast_from(position);
+            if values.len().comptime() > 0 {
+                values.index_mut(0usize)[lane * lanes.k + rank] =
+                    lanes.element(lane, position as usize);
+            }
+        }
+    }
+}
