@@ -1,81 +1,132 @@
-//! Routing tokens to experts that each have room for only so many, with no read-back.
+//! Routing each token to its best few experts, which have room for only so many, with no read-back.
 
 use burn::prelude::*;
-use burn_scan::{Reduce, Scan, cumsum, gather, index_reduce, index_select};
+use burn::tensor::activation::softmax;
+use burn_scan::{Indexing, Order, Scan, cumsum, gather, index_add, index_select, topk};
 
-/// Each expert takes the first `capacity` tokens that choose it.
+/// The slot of a choice that found its expert full.
+const DROPPED: i64 = -1;
+
+/// A *choice* is one of a token's `k` experts. Every token's first choice is served before any second one.
 struct Routing {
-    /// Each token's slot among all experts' slots. Those that are dropped share one after the last.
+    /// Each choice's slot among all experts' slots.
     slots: Tensor<1, Int>,
+    /// `[k, tokens, 1]`: the weight of each choice, through which the router gets its gradient.
+    gates: Tensor<3>,
     experts: usize,
     capacity: usize,
 }
 
 impl Routing {
-    /// `choices` has each token's expert.
-    fn new(choices: Tensor<1, Int>, experts: usize, capacity: usize) -> Self {
-        let choices = choices.unsqueeze_dim::<2>(1);
-        let all = Tensor::arange(0..experts as i64, &choices.device()).unsqueeze();
+    /// `scores` are the router's logits, `[tokens, experts]`.
+    fn new(scores: Tensor<2>, k: usize, capacity: usize) -> Self {
+        let (experts, device) = (scores.dims()[1], scores.device());
+        let (best, choices) = topk(scores.transpose(), k, 0, Order::Descending);
+        let choices = choices.reshape([-1, 1]);
+        let all = Tensor::arange(0..experts as i64, (&device, choices.dtype())).unsqueeze();
         let earlier = cumsum(choices.clone().equal(all).int(), Scan::along(0).exclusive(true));
         let places = gather(earlier, 1, choices.clone());
-        let dropped = places.clone().greater_equal_elem(capacity as i64);
-        let slots =
-            (choices * capacity as i64 + places).mask_fill(dropped, (experts * capacity) as i64);
-        Self { slots: slots.squeeze_dim(1), experts, capacity }
+        let is_dropped = places.clone().greater_equal_elem(capacity as i64);
+        let slots = (choices * capacity as i64 + places).mask_fill(is_dropped, DROPPED);
+        Self {
+            slots: slots.squeeze_dim(1),
+            gates: softmax(best, 0).unsqueeze_dim(2),
+            experts,
+            capacity,
+        }
     }
 
     /// `[tokens, width]` to `[experts, capacity, width]`, with zeros in the slots that stay empty.
     fn dispatch(&self, tokens: Tensor<2>) -> Tensor<3> {
-        let (slots, width) = (self.experts * self.capacity, tokens.dims()[1]);
-        let empty = Tensor::zeros([slots + 1, width], (&tokens.device(), tokens.dtype()));
-        let filled = index_reduce(empty, 0, self.slots.clone(), tokens, Reduce::Last);
-        filled.narrow(0, 0, slots).reshape([self.experts, self.capacity, width])
+        let (k, width) = (self.gates.dims()[0], tokens.dims()[1]);
+        let empty = Tensor::zeros(
+            [self.experts * self.capacity, width],
+            (&tokens.device(), tokens.dtype()),
+        );
+        let filled = index_add(
+            empty,
+            Indexing::along(0).ignore(DROPPED),
+            self.slots.clone(),
+            tokens.repeat_dim(0, k),
+        );
+        filled.reshape([self.experts, self.capacity, width])
     }
 
-    /// The experts' outputs back in the tokens' order, with zeros for the dropped ones.
+    /// Each token's weighted sum of its experts' outputs. A choice that was dropped adds nothing.
     fn combine(&self, outputs: Tensor<3>) -> Tensor<2> {
-        let outputs = outputs.flatten::<2>(0, 1);
-        let zeros = outputs.clone().narrow(0, 0, 1).zeros_like();
-        index_select(Tensor::cat(vec![outputs, zeros], 0), 0, self.slots.clone())
+        let ([k, tokens, _], width) = (self.gates.dims(), outputs.dims()[2]);
+        let chosen = index_select(
+            outputs.flatten::<2>(0, 1),
+            Indexing::along(0).ignore(DROPPED),
+            self.slots.clone(),
+        );
+        (chosen.reshape([k, tokens, width]) * self.gates.clone()).sum_dim(0).squeeze_dim(0)
     }
 }
 
 fn main() {
     let device = Device::flex();
-    let routing = Routing::new(Tensor::from_ints([1, 0, 1, 1, 0], &device), 2, 2);
-    let inputs = routing.dispatch(Tensor::from_floats([[1.], [2.], [3.], [4.], [5.]], &device));
+    let scores =
+        Tensor::from_floats([[2., 1., 0.], [2., 0., 1.], [2., 1., 0.], [0., 2., 1.]], &device);
+    let routing = Routing::new(scores, 2, 2);
+    let inputs = routing.dispatch(Tensor::from_floats([[1.], [2.], [3.], [4.]], &device));
     println!("{inputs}");
-    println!("{}", routing.combine(inputs * Tensor::from_floats([[[10.]], [[100.]]], &device)));
+    println!(
+        "{}",
+        routing.combine(inputs * Tensor::from_floats([[[1.]], [[10.]], [[100.]]], &device))
+    );
 }
 
 #[test]
-fn matches_a_queue_for_each_expert() {
-    let (device, experts, capacity) = (Device::flex().autodiff(), 4, 5);
-    // Expert 0 overflows, and expert 3 gets no token.
-    let choices: [usize; 20] = std::array::from_fn(|token| [0, 1, 0, 2, 0][token % 5]);
-    let (mut queues, mut gains) = (vec![Vec::new(); experts], Vec::new());
-    for (token, expert) in choices.into_iter().enumerate() {
-        let has_room = queues[expert].len() < capacity;
-        queues[expert].extend(has_room.then_some(token as f32 + 1.));
-        gains.push(if has_room { expert as f32 + 2. } else { 0. });
-    }
-    queues.iter_mut().for_each(|queue| queue.resize(capacity, 0.));
+fn matches_a_queue_for_each_expert_and_its_gradients() {
+    use burn::tensor::{Distribution, Tolerance};
 
-    let floats = |data: TensorData| Vec::from_iter(data.iter::<f32>());
-    let tokens = Tensor::arange(1..21, &device).float().unsqueeze_dim::<2>(1).require_grad();
-    let routing = Routing::new(
-        Tensor::from_ints(choices.map(|expert| expert as i32), &device),
-        experts,
-        capacity,
-    );
-    let inputs = routing.dispatch(tokens.clone());
-    assert_eq!(floats(inputs.to_data()), queues.concat());
+    let (device, tokens, experts, k, capacity) = (Device::flex().autodiff(), 20, 4, 2, 9);
+    device.seed(0);
+    let normal =
+        |shape: [usize; 2]| Tensor::<2>::random(shape, Distribution::Normal(0., 1.), &device);
+    // The first expert overflows, and the last is never chosen.
+    let scores = normal([tokens, experts]) + Tensor::from_floats([[2., 0., 0., -99.]], &device);
+    let (x, gains) = (normal([tokens, 3]), normal([experts, 1]));
+
+    let all = Vec::from_iter(scores.to_data().iter::<f32>());
+    let (mut chosen, mut served, mut queues) =
+        (vec![false; all.len()], vec![0_f32; all.len()], vec![0; experts]);
+    for rank in 0..k {
+        for at in 0..all.len() {
+            let better =
+                all[at / experts * experts..][..experts].iter().filter(|&&other| other > all[at]);
+            if better.count() == rank {
+                queues[at % experts] += 1;
+                (chosen[at], served[at]) = (true, f32::from(queues[at % experts] <= capacity));
+            }
+        }
+    }
+    assert!(queues[0] > capacity && queues[3] == 0);
+
     // Each expert multiplies by a gain of its own.
-    let outputs =
-        routing.combine(inputs * Tensor::arange(2..6, &device).float().reshape([experts, 1, 1]));
-    assert_eq!(floats((outputs.clone() / tokens.clone()).into_data()), gains);
-    assert_eq!(
-        floats(tokens.grad(&outputs.sum().backward()).expect("a gradient").into_data()),
-        gains
-    );
+    let ours = |scores: Tensor<2>, x: Tensor<2>| {
+        let routing = Routing::new(scores, k, capacity);
+        routing.combine(routing.dispatch(x) * gains.clone().unsqueeze_dim(2))
+    };
+    let dense = |scores: Tensor<2>, x: Tensor<2>| {
+        let chosen = Tensor::<2, Bool>::from_data(
+            TensorData::new(chosen.clone(), [tokens, experts]),
+            &device,
+        );
+        let served = Tensor::from_data(TensorData::new(served.clone(), [tokens, experts]), &device);
+        (softmax(scores.mask_fill(chosen.bool_not(), f32::NEG_INFINITY), 1) * served)
+            .matmul(gains.clone())
+            * x
+    };
+    let run = |function: &dyn Fn(Tensor<2>, Tensor<2>) -> Tensor<2>| {
+        let leaves = [&scores, &x].map(|leaf| leaf.clone().require_grad());
+        let y = function(leaves[0].clone(), leaves[1].clone());
+        let gradients = y.clone().square().sum().backward();
+        let [first, second] = leaves.map(|leaf| leaf.grad(&gradients).expect("a gradient"));
+        [y, first, second].map(Tensor::into_data)
+    };
+    for (got, expected) in run(&ours).iter().zip(run(&dense)) {
+        got.assert_approx_eq::<f32>(&expected, Tolerance::absolute(1e-4));
+    }
 }
