@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from importlib.util import find_spec
 
 import torch
+from onnx_peer import onnx_sides
 from torch import Tensor
 
 Sides = Iterator[tuple[str, Callable[[], object]]]
@@ -34,20 +35,6 @@ def gated_linear_attention(*inputs: Tensor) -> Tensor:
     return q @ torch.stack(states) + (q @ k.mT).tril() @ v
 
 
-def onnx_runtime(rule: str, value_heads: int, inputs: list[Tensor]) -> Callable[[], object]:
-    import onnx
-    import onnxruntime
-
-    feed = {f"x{place}": x.contiguous().numpy() for place, x in enumerate(inputs)}
-    heads = {"q_num_heads": value_heads, "kv_num_heads": value_heads}
-    node = onnx.helper.make_node("LinearAttention", feed, ["o", "last"], domain="com.microsoft", update_rule=rule, **heads)
-    described = [onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, x.shape) for name, x in feed.items()]
-    graph = onnx.helper.make_graph([node], rule, described, list(map(onnx.helper.make_empty_tensor_value_info, node.output)))
-    model = onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid(node.domain, 1)], ir_version=10)
-    session = onnxruntime.InferenceSession(model.SerializeToString())
-    return lambda: session.run(None, feed)
-
-
 def sides(rule: str, backward: bool, sizes: list[int]) -> Sides:
     batch, length, heads, value_heads, keys, values = sizes
     q, k = torch.rand(2, batch, length, heads, keys) * 0.3 - 0.15
@@ -66,12 +53,13 @@ def sides(rule: str, backward: bool, sizes: list[int]) -> Sides:
 
     if length >= CHUNK and (rule == "gla" or find_spec("transformers")):
         yield "PyTorch", both_passes if backward else lambda: chunked(*leaves)
-    if not backward and q.is_cpu and find_spec("onnxruntime") and find_spec("onnx"):
+    if not backward:
         # Its kernel has a head of keys for each value head.
         q, k = (x.repeat_interleave(value_heads // heads, 2) for x in (q, k))
         flat = [q.flatten(2), k.flatten(2), v.flatten(2), torch.rand(batch, value_heads, keys, values), log_decay.flatten(2)]
         name, more = ("gated_delta", [beta]) if rule == "gated-delta" else ("gated", [])
-        yield "ONNX Runtime", onnx_runtime(name, value_heads, flat + more)
+        heads_of_each = {"q_num_heads": value_heads, "kv_num_heads": value_heads}
+        yield from onnx_sides("LinearAttention", "com.microsoft", flat + more, update_rule=name, **heads_of_each)
 
 
 def convolution(x: Tensor, weight: Tensor) -> Tensor:

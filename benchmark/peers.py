@@ -18,6 +18,7 @@ import attention
 import torch
 import torch.utils.deterministic
 from models import MODELS
+from onnx_peer import onnx_sides
 
 if TYPE_CHECKING:
     from jax import Array
@@ -234,11 +235,24 @@ def convolution(x: torch.Tensor, backward: bool) -> Sides:
     yield "PyTorch", call
 
 
+def first_in_order(rows: int, length: int, k: int) -> Sides:
+    x = torch.rand(rows, length, device=DEVICE) * 2 - 1
+    yield "PyTorch", lambda: x.topk(k) if k < length else x.sort(descending=True, stable=True)
+    if k < length:
+        yield from onnx_sides("TopK", "", [x, torch.tensor([k])])
+    if not GPU and installed("numpy"):
+        # These give no values, and are not stable.
+        yield "NumPy", lambda: x.numpy().argpartition(-k) if k < length else x.numpy().argsort()
+
+
 def sides(operator: str, backward: bool, shape: list[int], indices: list[int]) -> Sides:
     if operator in MODELS:
         with torch.device(DEVICE):
             steps = list(MODELS[operator](*shape))
         yield from steps
+        return
+    if operator == "topk":
+        yield from first_in_order(*shape)
         return
     if operator in attention.RULES:
         with torch.device(DEVICE):

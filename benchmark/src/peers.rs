@@ -9,6 +9,13 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use tempfile::TempDir;
 
+const SCRIPTS: [(&str, &str); 4] = [
+    ("peers.py", include_str!("../peers.py")),
+    ("attention.py", include_str!("../attention.py")),
+    ("models.py", include_str!("../models.py")),
+    ("onnx_peer.py", include_str!("../onnx_peer.py")),
+];
+
 /// A workload along dim 1 of `shape`, or a model and its sizes.
 #[derive(Clone, Copy, Serialize)]
 pub struct Request<'a> {
@@ -30,9 +37,9 @@ impl Peers {
     pub fn start(python: &Path, gpu: bool) -> Result<Self> {
         // The scripts are part of the program, so that it can be copied to another machine.
         let scripts = TempDir::new()?;
-        std::fs::write(scripts.path().join("peers.py"), include_str!("../peers.py"))?;
-        std::fs::write(scripts.path().join("models.py"), include_str!("../models.py"))?;
-        std::fs::write(scripts.path().join("attention.py"), include_str!("../attention.py"))?;
+        for (name, text) in SCRIPTS {
+            std::fs::write(scripts.path().join(name), text)?;
+        }
         let mut child = Command::new(python)
             .arg(scripts.path().join("peers.py"))
             .arg(if gpu { "cuda" } else { "cpu" })

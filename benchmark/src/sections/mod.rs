@@ -13,6 +13,7 @@ mod scans;
 mod searches;
 mod selects;
 mod sequences;
+mod sorts;
 mod steps;
 mod sweep;
 mod training;
@@ -46,6 +47,8 @@ pub enum Section {
     Reductions,
     /// `searchsorted`
     Searches,
+    /// `topk` and `sort`
+    Sorts,
     /// The other scans
     Family,
     /// `selective_scan`, `associative_scan` and a decoding step
@@ -77,6 +80,7 @@ impl Section {
             Self::Selects => selects::run(bench)?,
             Self::Reductions => reductions::run(bench)?,
             Self::Searches => searches::run(bench)?,
+            Self::Sorts => sorts::run(bench)?,
             Self::Family => family::run(bench)?,
             Self::Sequences => sequences::run(bench)?,
             Self::Attention => attention::run(bench)?,
@@ -88,6 +92,7 @@ impl Section {
                 .chain(selects::memory(bench))
                 .chain(reductions::memory(bench))
                 .chain(searches::memory(bench))
+                .chain(sorts::memory(bench))
                 .chain(sequences::memory(bench)?.into_iter().map(Ok))
                 .chain(attention::memory(bench)?.into_iter().map(Ok))
                 .chain(losses::memory(bench))
