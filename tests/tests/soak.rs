@@ -38,8 +38,10 @@ impl Training {
     fn step(&mut self) {
         let weights = Tensor::from_inner(self.table.clone()).require_grad();
         let x = index_select(weights.clone(), 0, self.tokens.clone());
-        let logits = cumsum(linear_recurrence(x.clone(), x, None, 0), 0);
-        let loss = cross_entropy(logits, self.tokens.clone(), CrossEntropy::new().ignore(2));
+        let sums = cumsum(linear_recurrence(x.clone(), x, None, 0), 0);
+        // This call has an output that nothing uses, which must be freed too. It does not change the training.
+        let extra = cross_entropy(sums.clone(), self.tokens.clone(), CrossEntropy::new().ignore(2));
+        let loss = sums.square().sum() + extra * 0.;
         let change = weights.grad(&loss.backward()).expect("a gradient") * 1e-3;
         self.table.inplace(|table| table - change);
     }
