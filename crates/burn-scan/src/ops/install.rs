@@ -109,6 +109,7 @@ fn gpu_feature_of_burn() -> Option<&'static str> {
 
 #[cfg(feature = "wgpu")]
 #[test]
+#[ignore = "needs a GPU"]
 fn a_gpu_backend_of_burn_is_noticed() {
     assert_eq!(gpu_feature_of_burn(), Some("wgpu"));
 }
