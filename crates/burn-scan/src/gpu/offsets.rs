@@ -51,22 +51,32 @@ fn mark_offsets<I: Numeric, W: Numeric, M: Numeric>(
 ) {
     if ABSOLUTE_POS < len {
         let position = W::cast_from(ABSOLUTE_POS);
-        let mut low = 0usize;
-        let mut high = count - 1;
-        while low < high {
-            let middle = high - (high - low) / 2;
-            if W::cast_from(offsets.element(middle)) <= position {
-                low = middle;
-            } else {
-                high = middle - 1;
-            }
-        }
-        let start = W::cast_from(offsets.element(low));
+        let start = W::cast_from(offsets.element(find_segment::<I, W>(offsets, count, position)));
         let into_segment = usize::cast_from(position - start);
         let counted = select(chunks_follow_segments == 1, into_segment, ABSOLUTE_POS);
         let is_marked = select(into_segment == 0, marks_segments == 1, counted % chunk == 0);
         mask[ABSOLUTE_POS] = M::cast_from(is_marked);
     }
+}
+
+/// The last of `count` offsets that is at most `position`. A malformed list gives some place below `count`.
+#[cube]
+fn find_segment<I: Numeric, W: Numeric>(
+    offsets: &FlatView<I, Const<1>>,
+    count: usize,
+    position: W,
+) -> usize {
+    let mut low = 0usize;
+    let mut high = count - 1;
+    while low < high {
+        let middle = high - (high - low) / 2;
+        if W::cast_from(offsets.element(middle)) <= position {
+            low = middle;
+        } else {
+            high = middle - 1;
+        }
+    }
+    low
 }
 
 /// The segments between the offsets, and then what follows the last. Without offsets, every
@@ -110,19 +120,11 @@ impl<I: Numeric> Segments<I> {
 
     /// The segment that has `step`. A malformed list gives some segment.
     pub fn find<W: Numeric>(&self, step: usize) -> usize {
-        let mut low = step / self.len;
         if self.offsets.len().comptime() > 0 {
-            let mut high = self.count - 1;
-            while low < high {
-                let middle = high - (high - low) / 2;
-                if W::cast_from(self.offsets[0usize].element(middle)) <= W::cast_from(step) {
-                    low = middle;
-                } else {
-                    high = middle - 1;
-                }
-            }
+            find_segment::<I, W>(&self.offsets[0usize], self.count, W::cast_from(step))
+        } else {
+            step / self.len
         }
-        low
     }
 
     /// The lowest step of a segment, or for `count` the end of the last. A malformed list gives some

@@ -6,10 +6,11 @@
 use burn_core::tensor::Shape;
 use serde::{Deserialize, Serialize};
 
-use super::sequences::{count_entries, require_mixable, require_state};
+use super::sequences::{
+    count_entries, require_mixable, require_state, require_upstream, run_gradient,
+};
 use super::{Call, Family, wrong_count};
 use crate::algebra::dtype::accumulator;
-use crate::call::convert::sum_in_order;
 use crate::call::refusal::{Refusal, Result, require};
 use crate::call::{BackwardContext, Gradients, Saves, Spec};
 
@@ -125,10 +126,7 @@ impl Family for ConvolutionCall {
         require!(!inputs[0].sizes().contains(&0), "`x` has no elements");
         let named = self.name(inputs).ok_or_else(|| wrong_count(inputs))?;
         let Some(upstream) = named.upstream else { return Ok(outputs.into()) };
-        for (given, output) in upstream.into_iter().zip(&outputs) {
-            require!(given.shape == output.shape, "{given:?} is no gradient of {output:?}");
-            require_mixable(("x", named.x.dtype), [("upstream", given.dtype)])?;
-        }
+        require_upstream(("x", named.x.dtype), upstream, &outputs)?;
         let dtype = accumulator(named.x.dtype, named.x.dtype);
         let by_span =
             |input: &Spec| Spec { shape: [&[sizes.spans()], input.sizes()].concat().into(), dtype };
@@ -149,13 +147,9 @@ impl Family for ConvolutionCall {
         Saves { inputs: (0..inputs.len()).collect(), outputs: Vec::new() }
     }
 
-    fn backward(&self, mut context: BackwardContext) -> Result<Gradients> {
+    fn backward(&self, context: BackwardContext) -> Result<Gradients> {
         require!(!self.gradient, "there is no second derivative");
         let (_, outputs) = self.describe_forward(&context.specs)?;
-        let upstream = context.take_all_upstream(outputs)?;
-        let inputs = std::mem::take(&mut context.inputs).into_iter().flatten().chain(upstream);
-        let call = Call::Convolution(Self { gradient: true, ..*self });
-        let gradients = (context.run)(&call, inputs.collect())?.into_iter().enumerate();
-        gradients.map(|(place, gradient)| sum_in_order(&context, place, gradient)).collect()
+        run_gradient(&Call::Convolution(Self { gradient: true, ..*self }), context, outputs)
     }
 }

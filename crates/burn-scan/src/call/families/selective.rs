@@ -4,7 +4,7 @@ use burn_core::backend::DispatchTensor;
 use burn_core::tensor::{DType, Shape};
 use serde::{Deserialize, Serialize};
 
-use super::sequences::{Sequences, require_mixable};
+use super::sequences::{Sequences, count_entries, require_mixable, require_upstream};
 use super::{Call, Family};
 use crate::algebra::dtype::accumulator;
 use crate::call::convert::sum_to;
@@ -92,12 +92,7 @@ impl SelectiveCall {
         let dtypes = floats.map(|(name, input)| (name, input.dtype));
         require_mixable(("u", values[0].dtype), dtypes.chain([("dtype", self.dtype)]))?;
 
-        let segments = sequences.segments(len)?;
-        require!(
-            segments.is_none() || batch == 1,
-            "with `offsets` the batch must be 1, but `u` has shape {u:?}"
-        );
-        let entries = segments.unwrap_or(batch);
+        let entries = count_entries(sequences.offsets, ("u", &values[0]))?;
         let sizes = SelectiveSizes { batch, len, channels, states, groups, entries };
         let y = Spec { shape: values[0].shape.clone(), dtype: self.dtype };
         let last =
@@ -115,10 +110,7 @@ impl Family for SelectiveCall {
             return Ok(outputs.into());
         }
         let (values, upstream) = inputs.split_at(NAMES.len());
-        for (given, output) in upstream.iter().zip(&outputs) {
-            require!(given.shape == output.shape, "{given:?} is no gradient of {output:?}");
-            require_mixable(("u", inputs[0].dtype), [("upstream", given.dtype)])?;
-        }
+        require_upstream(("u", inputs[0].dtype), upstream, &outputs)?;
         let state = Sequences::of(&upstream[2..], |input| input.dtype).state;
         Ok(values.iter().chain(state.and(Some(&outputs[1]))).cloned().collect())
     }

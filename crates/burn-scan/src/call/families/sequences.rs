@@ -3,10 +3,11 @@
 use burn_core::tensor::DType;
 
 use super::offsets::count_segments;
-use super::{broadcasts, wrong_count};
+use super::{Call, broadcasts, wrong_count};
 use crate::algebra::dtype::is_integer;
-use crate::call::Spec;
+use crate::call::convert::sum_in_order;
 use crate::call::refusal::{Result, require};
+use crate::call::{BackwardContext, Gradients, Spec};
 
 /// The inputs that may end such a call, in this order. Their kinds tell them apart.
 pub(crate) struct Sequences<'a, T> {
@@ -88,6 +89,32 @@ pub(super) fn require_state(state: Option<&Spec>, last: &Spec, layout: &str) -> 
         );
     }
     Ok(())
+}
+
+/// Each of the `upstream` gradients must have its output's shape, and a type that mixes with `first`.
+pub(super) fn require_upstream<'a>(
+    first: (&str, DType),
+    upstream: impl IntoIterator<Item = &'a Spec>,
+    outputs: &[Spec],
+) -> Result<()> {
+    for (given, output) in upstream.into_iter().zip(outputs) {
+        require!(given.shape == output.shape, "{given:?} is no gradient of {output:?}");
+        require_mixable(first, [("upstream", given.dtype)])?;
+    }
+    Ok(())
+}
+
+/// Runs the call that takes every input and then the gradient of each of the `outputs`, and finishes the
+/// gradients that it gives.
+pub(super) fn run_gradient(
+    call: &Call,
+    mut context: BackwardContext,
+    outputs: [Spec; 2],
+) -> Result<Gradients> {
+    let upstream = context.take_all_upstream(outputs)?;
+    let inputs = std::mem::take(&mut context.inputs).into_iter().flatten().chain(upstream);
+    let gradients = (context.run)(call, inputs.collect())?.into_iter().enumerate();
+    gradients.map(|(place, gradient)| sum_in_order(&context, place, gradient)).collect()
 }
 
 /// f16, bf16 and f32 may be mixed.

@@ -66,7 +66,7 @@ impl Loss<'_> {
         let Self { call, inputs, specs, labels, simd_level } = self;
         let (rows, classes) = (labels.of_rows.len(), labels.classes);
         let (sizes, parts) = (inputs[0].spec.sizes(), classes.div_ceil(PART));
-        let logits = inputs[0].source::<V::Element>(&DimOrder::rows(sizes), sizes, simd_level);
+        let logits = inputs[0].rows::<V::Element>(sizes, simd_level);
         let output = |spec: &Spec| Output::zeroed(spec, &DimOrder::rows(spec.sizes()));
         let (mut loss, mut statistics) = (output(&specs[0])?, output(&specs[1])?);
         let threads = threads_for(rows * classes);

@@ -211,7 +211,7 @@ fn find_bad_index<I: Index>(
     simd_level: Level,
 ) -> Result<()> {
     let (sizes, signed) = (view.spec.sizes(), view.spec.dtype.is_int());
-    let indices = view.source::<I>(&DimOrder::rows(sizes), sizes, simd_level).to_dense();
+    let indices = view.rows::<I>(sizes, simd_level).to_dense();
     let widen = |index: i64| if signed { index.into() } else { (index as u64).into() };
     Ok(rule.check(indices.iter().map(|&index| widen(index.into())), len)?)
 }

@@ -10,7 +10,6 @@ use cubecl::prelude::*;
 use super::summary::{FIELDS, Fields, GAPS, MAX, SUM, UNMASKED, empty, merge, merge_team, raise};
 use super::{mean, vector_size};
 use crate::algebra::dtype::MEAN_SCALE;
-use crate::call::layout::DimOrder;
 use crate::call::{CrossEntropyCall, STATISTICS, Spec};
 use crate::gpu::bounds::{Bounds, bind_bounds, index_types};
 use crate::gpu::float_bits::not_a_number;
@@ -91,7 +90,7 @@ fn find_losses(
     limits: Limits,
 ) {
     let (shape, targets, wide) = (sizes(&inputs[0]), &inputs[1], losses.dtype);
-    let logits = FlatTensor::new(&inputs[0], &DimOrder::rows(shape));
+    let logits = FlatTensor::rows(&inputs[0], shape);
     let (rows, classes, vector) = (shape[0], shape[1], vector_size(&logits));
     let Plan { team, vectors_in_turn, turns_in_part, parts } =
         Plan::new([rows, classes], vector, limits.tuning);
