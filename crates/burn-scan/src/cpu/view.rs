@@ -28,6 +28,7 @@ impl<'a> View<'a> {
     ///
     /// Every element that `spec` and `strides` reach from `origin` must be initialised and aligned,
     /// and nothing else may write it during `'a`. If `writable`, nothing else may read it either.
+    #[cfg(feature = "ndarray")]
     pub unsafe fn from_raw(
         origin: *mut u8,
         spec: Spec,

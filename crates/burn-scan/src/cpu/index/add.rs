@@ -92,6 +92,7 @@ pub enum AddPath {
 
 impl AddPath {
     /// From the most general path to the most special.
+    #[cfg(any(test, feature = "_force"))]
     pub const ALL: [Self; 3] = [Self::Sorted, Self::Direct, Self::SmallSlabs];
 }
 

@@ -26,6 +26,7 @@ pub enum ScanPath {
 
 impl ScanPath {
     /// From the most general path to the most special.
+    #[cfg(any(test, feature = "_force"))]
     pub const ALL: [Self; 4] = [Self::Transposed, Self::Columns, Self::Rows, Self::Serial];
 }
 
