@@ -2,7 +2,7 @@
 
 use burn_core::backend::{DispatchTensor, TensorMetadata};
 
-use super::convert::zeros;
+use super::convert::full;
 use super::refusal::{Refusal, Result};
 use super::{Call, Spec};
 
@@ -52,7 +52,7 @@ impl BackwardContext {
         let device = device.ok_or_else(|| Refusal("no output has a gradient".into()))?;
         let mut upstream = std::mem::take(&mut self.upstream).into_iter();
         let gradient =
-            |spec: Spec| upstream.next().flatten().unwrap_or_else(|| zeros(spec, &device));
+            |spec: Spec| upstream.next().flatten().unwrap_or_else(|| full(spec, 0, &device));
         Ok(outputs.into_iter().map(gradient).collect())
     }
 }

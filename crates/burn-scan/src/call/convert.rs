@@ -1,7 +1,7 @@
 //! Changes of type and shape around a call, made with Burn's own operations.
 
 use burn_core::backend::ops::{BoolTensorOps, FloatTensorOps, IntTensorOps};
-use burn_core::backend::{Dispatch, DispatchDevice, DispatchTensor, TensorMetadata};
+use burn_core::backend::{Dispatch, DispatchDevice, DispatchTensor, Scalar, TensorMetadata};
 use burn_core::tensor::{DType, Device, DeviceSettings, Shape, Tensor};
 
 use super::refusal::Result;
@@ -36,10 +36,17 @@ pub(crate) fn reshape(tensor: DispatchTensor, shape: Shape) -> DispatchTensor {
 
 /// Fusion may join the filling of an empty tensor to a neighbour that has a size of 1 in place of its 0. It
 /// then launches neither, so an empty tensor is never filled.
-pub(super) fn zeros(Spec { shape, dtype }: Spec, device: &DispatchDevice) -> DispatchTensor {
-    match shape.num_elements() {
-        0 => Dispatch::float_empty(shape, device, dtype.into()),
-        _ => Dispatch::float_zeros(shape, device, dtype.into()),
+pub(crate) fn full(
+    Spec { shape, dtype }: Spec,
+    value: i64,
+    device: &DispatchDevice,
+) -> DispatchTensor {
+    let value = Scalar::new(value, &dtype);
+    match (dtype.is_float(), shape.num_elements()) {
+        (true, 0) => Dispatch::float_empty(shape, device, dtype.into()),
+        (true, _) => Dispatch::float_full(shape, value, device, dtype.into()),
+        (false, 0) => Dispatch::int_empty(shape, device, dtype.into()),
+        (false, _) => Dispatch::int_full(shape, value, device, dtype.into()),
     }
 }
 
@@ -64,13 +71,15 @@ pub(crate) fn make_readable(
 }
 
 /// Sums a gradient over the dims on which its tensor was broadcast, and gives it that tensor's type.
+///
+/// Unlike [`sum_in_order`] it takes no memory for each step, which matters along a scan's long lanes.
 pub(super) fn sum_to(gradient: DispatchTensor, spec: &Spec) -> Result<DispatchTensor> {
     let shape = gradient.shape();
     if shape == spec.shape {
         return cast(gradient, spec.dtype);
     }
     if shape.num_elements() == 0 {
-        return Ok(zeros(spec.clone(), &gradient.device()));
+        return Ok(full(spec.clone(), 0, &gradient.device()));
     }
     // Burn's own sums may accumulate a half in its own type, and stall.
     let wide = accumulator(gradient.dtype(), spec.dtype);
@@ -95,7 +104,7 @@ pub(super) fn sum_in_order(
         return Ok(None);
     }
     if sizes.num_elements() == 0 {
-        return Ok(Some(zeros(spec.clone(), &device)));
+        return Ok(Some(full(spec.clone(), 0, &device)));
     }
     let extra = sizes.rank() - spec.shape.rank();
     for dim in (0..sizes.rank())

@@ -6,8 +6,8 @@ use rand::{RngExt, SeedableRng, rngs::StdRng};
 use crate::algebra::OperatorId;
 use crate::algebra::dtype::integer_range;
 use crate::call::{
-    AttentionCall, Call, ConvolutionCall, CrossEntropyCall, Dims, IndexAction, IndexCall,
-    IndexRule, Reduce, ReduceCall, Reduction, ScanCall, SelectiveCall, SortCall, Spec,
+    AttentionCall, Call, ConvolutionCall, CrossEntropyCall, Dims, HasSequences, IndexAction,
+    IndexCall, IndexRule, Reduce, ReduceCall, Reduction, ScanCall, SelectiveCall, SortCall, Spec,
 };
 
 pub(crate) struct Fixture {
@@ -179,27 +179,26 @@ impl Fixture {
     /// Both passes of a reverse selective scan with every input, packed as two sequences and a rest.
     pub fn selective([len, channels, states]: [usize; 3], mask: BoolStore) -> [Self; 2] {
         let (of_u, of_b, of_states) = ([1, len, channels], [1, len, states], [2, channels, states]);
-        let shapes: [&[usize]; 8] =
-            [&of_u, &of_u, &of_states[1..], &of_b, &of_b, &of_u, &of_states, &of_states];
-        [false, true].map(|gradient| {
-            let places = (0..shapes.len()).filter(|place| gradient || !(5..7).contains(place));
-            let mut inputs =
-                Vec::from_iter(places.map(|place| values(shapes[place], place as u64, DType::F32)));
+        let restarts =
+            TensorData::new(noise(&[len], 9).map(|value| value < 0.01).collect(), [1, len, 1]);
+        let inputs = vec![
+            values(&of_u, 0, DType::F32),
             // States decay.
-            inputs[1] = TensorData::new(noise(&of_u, 1).collect(), of_u);
-            inputs[2] = TensorData::new(
-                noise(shapes[2], 2).map(|rate| -rate).collect(),
-                shapes[2].to_vec(),
-            );
-            inputs.push(TensorData::from([0, 3, len as i32 - 2]));
-            let restarts =
-                TensorData::new(noise(&[len], 9).map(|value| value < 0.01).collect(), [1, len, 1]);
-            inputs.push(restarts.convert_dtype(DType::Bool(mask)));
-            Self {
-                call: Call::Selective(SelectiveCall { reverse: true, dtype: DType::F32, gradient }),
-                inputs,
-            }
-        })
+            TensorData::new(noise(&of_u, 1).collect(), of_u),
+            TensorData::new(
+                noise(&of_states[1..], 2).map(|rate| -rate).collect(),
+                [channels, states],
+            ),
+            values(&of_b, 3, DType::F32),
+            values(&of_b, 4, DType::F32),
+            values(&of_states, 5, DType::F32),
+            TensorData::from([0, 3, len as i32 - 2]),
+            restarts.convert_dtype(DType::Bool(mask)),
+        ];
+        let has = HasSequences { state: true, offsets: true, restarts: true };
+        let call = SelectiveCall { reverse: true, dtype: DType::F32, has, gradient: false };
+        Self { call: Call::Selective(call), inputs }
+            .with_gradient(Call::Selective(SelectiveCall { gradient: true, ..call }))
     }
 
     /// A smoothed loss of `[rows, classes]` that ignores class 1, and the call for its gradient.
@@ -292,6 +291,7 @@ impl Fixture {
                     dim: 1,
                     reverse: false,
                     dtype: DType::F32,
+                    has: HasSequences { state: true, offsets: true, restarts: false },
                 }),
                 inputs: vec![input(3, 0), input(3, 1), input(3, 2), TensorData::from([0, 1, 2, 3])],
             },

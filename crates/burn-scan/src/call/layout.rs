@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 use crate::call::Dims;
 
 /// An order of a tensor's dims in which the chosen ones lie together.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct DimOrder {
     dims: Vec<usize>,
     pub outer: usize,

@@ -19,7 +19,9 @@ mod spec;
 use burn_core::tensor::DType;
 
 pub(crate) use backward::{BackwardContext, Gradients, Saves};
-pub(crate) use convert::{cast, is_tracked, make_readable, position_dtype, reshape, settings};
+pub(crate) use convert::{
+    cast, full, is_tracked, make_readable, position_dtype, reshape, settings,
+};
 pub(crate) use dims::{Dims, resolve_dim};
 pub(crate) use families::*;
 pub use index_rule::IndexError;

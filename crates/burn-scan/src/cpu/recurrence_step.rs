@@ -11,7 +11,7 @@ use super::parallel::for_each_range;
 use super::writer::Writer;
 use super::{View, offsets, vectorized};
 use crate::call::refusal::Result;
-use crate::call::{RecurrenceStepCall, Sequences, Spec};
+use crate::call::{RecurrenceStepCall, Spec};
 
 const COLUMNS: usize = 512;
 
@@ -34,7 +34,7 @@ fn recur<V: Accumulator>(
     simd_level: Level,
 ) -> Result<Vec<Finished>> {
     let (order, entries) = (call.order(&specs[0], &specs[1]), specs[1].shape[call.dim]);
-    let sequences = Sequences::of(&inputs[2..], |view| view.spec.dtype);
+    let (_, sequences) = call.name(inputs).expect("checked inputs");
     let segments = match sequences.offsets {
         Some(offsets) => offsets::segments(offsets, order.len, simd_level)?,
         None => vec![Range { start: 0, end: order.len }],

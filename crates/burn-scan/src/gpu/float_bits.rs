@@ -33,7 +33,7 @@ impl Format {
 
 /// The float whose bits are those of `x` ANDed with `kept` and then XORed with `flipped`.
 #[cube]
-fn with_bits<A: Numeric>(x: A, #[comptime] kept: u64, #[comptime] flipped: u64) -> A {
+pub(super) fn with_bits<A: Numeric>(x: A, #[comptime] kept: u64, #[comptime] flipped: u64) -> A {
     let element = elem_type_of::<A>();
     if comptime![element.size() == 8] {
         A::reinterpret((u64::reinterpret(x) & kept) ^ flipped)
@@ -42,15 +42,25 @@ fn with_bits<A: Numeric>(x: A, #[comptime] kept: u64, #[comptime] flipped: u64) 
     }
 }
 
-/// WGSL has no literal for NaN, and rejects a constant that gives one.
+/// WGSL has no literal for NaN or infinity, and rejects a constant that gives one.
 #[cube]
-pub(super) fn not_a_number<A: Numeric>() -> A {
+fn special<A: Numeric>(#[comptime] value: f64) -> A {
     let element = elem_type_of::<A>();
     if comptime![element.size() == 8] {
-        A::reinterpret(u64::cast_from(zero()) ^ comptime![f64::NAN.to_bits()])
+        A::reinterpret(u64::cast_from(zero()) ^ comptime![value.to_bits()])
     } else {
-        A::reinterpret(zero() ^ comptime![f32::NAN.to_bits()])
+        A::reinterpret(zero() ^ comptime![(value as f32).to_bits()])
     }
+}
+
+#[cube]
+pub(super) fn not_a_number<A: Numeric>() -> A {
+    special::<A>(f64::NAN)
+}
+
+#[cube]
+pub(super) fn infinity<A: Numeric>() -> A {
+    special::<A>(f64::INFINITY)
 }
 
 #[cube]

@@ -9,6 +9,7 @@ use super::limits::{Limits, cube_dim};
 use super::offsets::{Segments, bind_segments};
 use super::opaque::is_infinite;
 use super::poison::marker;
+use super::rounding::narrow;
 use super::tensor::{self, FlatTensor, buffer, sequence, types};
 use super::view::FlatView;
 use crate::call::{RecurrenceStepCall, Sequences, Spec};
@@ -20,8 +21,8 @@ pub(super) fn run(
     limits: Limits,
 ) -> Vec<CubeTensor> {
     let (b, a, order) = (&inputs[0], &inputs[1], call.order(&specs[0], &specs[1]));
-    let Sequences { state: initial, offsets, restarts } =
-        Sequences::of(&inputs[2..], |input| input.dtype);
+    let (_, Sequences { state: initial, offsets, restarts }) =
+        call.name(inputs).expect("checked inputs");
     let [h, last] = [0, 1].map(|place| tensor::output(b, &specs[place], &order));
     let flat = |input, place: usize| FlatTensor::broadcast(input, &order, specs[place].sizes());
     let (segments, [offset, wide]) = bind_segments(offsets, 1, order.len);
@@ -110,7 +111,7 @@ fn recurrence_step<
             let stops = (gate == zero && is_infinite::<A>(before))
                 || (before == zero && is_infinite::<A>(gate));
             let after = select(stops, zero, gate * before) + A::cast_from(b.element(flat));
-            h[flat] = H::cast_from(select(is_bad, marker.get::<A>(), after));
+            h[flat] = narrow::<A, H>(select(is_bad, marker.get::<A>(), after));
             state = select(is_cut && reverse == 1, zero, after);
         }
         if segment < entries {

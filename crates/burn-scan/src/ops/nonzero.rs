@@ -1,5 +1,6 @@
 //! Selecting by a mask.
 
+use burn_core::backend::TensorMetadata;
 use burn_core::tensor::{AsIndex, Bool, Int, IntDType, Shape, Tensor};
 
 use super::scan::cumsum;
@@ -7,7 +8,7 @@ use super::search::{Side, searchsorted};
 use super::sort::swap_with_last;
 use crate::backends::admit_output;
 use crate::call::refusal::{Result, or_panic};
-use crate::call::{Spec, position_dtype, require_room, resolve_dim};
+use crate::call::{Spec, full, position_dtype, require_room, resolve_dim};
 
 /// For each lane along `dim`, the positions of its first `size` true elements, and how many it has in all.
 ///
@@ -48,9 +49,9 @@ fn find<const D: usize>(
     dim: isize,
     size: usize,
 ) -> Result<(Tensor<D, Int>, Tensor<D, Int>)> {
-    let (dim, sizes, device) = (resolve_dim(dim, D)?, mask.dims(), mask.device());
+    let (dim, sizes) = (resolve_dim(dim, D)?, mask.dims());
     let beside = mask.clone().into_dispatch();
-    let (len, dtype) = (sizes[dim], position_dtype(&beside));
+    let (len, dtype, device) = (sizes[dim], position_dtype(&beside), beside.device());
     let resized = |len: usize| -> [usize; D] {
         std::array::from_fn(|own| if own == dim { len } else { sizes[own] })
     };
@@ -59,10 +60,12 @@ fn find<const D: usize>(
     admit_output(&beside, &running).and(admit_output(&beside, &positions))?;
     require_room(&beside, &[&running, &running, &positions, &positions])?;
 
-    // Fusion may skip the neighbours of an empty tensor's fill, so those are left unfilled.
-    let filled = |len: usize, value: i64| match resized(len) {
-        shape if shape.contains(&0) => Tensor::empty(shape, (&device, dtype)),
-        shape => Tensor::full(shape, value, (&device, dtype)),
+    let filled = |len: usize, value: i64| {
+        Tensor::<D, Int>::from_dispatch(full(
+            Spec { shape: Shape::new(resized(len)), dtype },
+            value,
+            &device,
+        ))
     };
     if sizes.contains(&0) {
         return Ok((filled(size, -1), filled(1, 0)));

@@ -31,8 +31,8 @@ pub(crate) use recurrence_step::RecurrenceStepCall;
 pub(crate) use reduce::ReduceCall;
 pub(crate) use scan::ScanCall;
 pub(crate) use search::SearchCall;
-pub(crate) use selective::{SelectiveCall, SelectiveSizes};
-pub(crate) use sequences::{Sequences, require_mixable};
+pub(crate) use selective::{SelectiveCall, SelectiveInputs, SelectiveSizes};
+pub(crate) use sequences::{HasSequences, Sequences, require_mixable};
 pub(crate) use sort::SortCall;
 
 use super::refusal::{Refusal, Result};

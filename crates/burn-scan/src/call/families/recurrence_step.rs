@@ -3,8 +3,8 @@
 use burn_core::tensor::DType;
 use serde::{Deserialize, Serialize};
 
-use super::sequences::{Sequences, require_mixable};
-use super::{Family, broadcasts};
+use super::sequences::{HasSequences, Sequences, require_mixable};
+use super::{Family, broadcasts, wrong_count};
 use crate::algebra::dtype::accumulator;
 use crate::call::layout::DimOrder;
 use crate::call::refusal::{Refusal, Result, require};
@@ -19,12 +19,20 @@ pub(crate) struct RecurrenceStepCall {
     pub dim: usize,
     pub reverse: bool,
     pub dtype: DType,
+    pub has: HasSequences,
 }
 
 impl RecurrenceStepCall {
+    /// `b` and `a`, and the other inputs.
+    pub fn name<'a, T>(&self, inputs: &'a [T]) -> Option<(&'a [T; 2], Sequences<'a, T>)> {
+        let (required, mut rest) = inputs.split_first_chunk()?;
+        let sequences = self.has.take(&mut rest)?;
+        rest.is_empty().then_some((required, sequences))
+    }
+
     /// Checks a recurrence of any length, and describes its last states.
     pub fn describe_last(&self, inputs: &[Spec]) -> Result<Spec> {
-        let ([b, a], sequences) = Sequences::split(inputs)?;
+        let ([b, a], sequences) = self.name(inputs).ok_or_else(|| wrong_count(inputs))?;
         let rank = b.sizes().len();
         Dims::resolve(&[-1], rank)?;
         require!(self.dim < rank, "dim {} is out of range for a tensor of rank {rank}", self.dim);

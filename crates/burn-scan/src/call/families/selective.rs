@@ -1,27 +1,38 @@
 //! Mamba's selective scan (Gu and Dao, arXiv 2312.00752), and its gradient.
 
-use burn_core::backend::DispatchTensor;
 use burn_core::tensor::{DType, Shape};
 use serde::{Deserialize, Serialize};
 
-use super::sequences::{Sequences, count_entries, require_mixable, require_upstream};
-use super::{Call, Family};
+use super::sequences::{
+    HasSequences, Sequences, count_entries, require_mixable, require_upstream, run_gradient,
+};
+use super::{Call, Family, wrong_count};
 use crate::algebra::dtype::accumulator;
-use crate::call::convert::sum_to;
 use crate::call::refusal::{Refusal, Result, require};
 use crate::call::{BackwardContext, Gradients, Saves, Spec};
 
-const NAMES: [&str; 5] = ["u", "delta", "a", "b", "c"];
-
-/// Takes `u`, `delta`, `a`, `b`, `c` and the [`Sequences`]. Gives `y` and the last states.
+/// Takes the [`SelectiveInputs`], and gives `y` and the last states.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct SelectiveCall {
     pub reverse: bool,
     /// Of `y`.
     pub dtype: DType,
-    /// The call then takes the gradients of both outputs after `c`, and gives that of each float
+    pub has: HasSequences,
+    /// If this is set, the call also takes the gradients of both outputs, and gives that of each float
     /// input. That of `state` has the shape and the type of the last states.
     pub gradient: bool,
+}
+
+/// The inputs by name, in their order.
+pub(crate) struct SelectiveInputs<'a, T> {
+    pub u: &'a T,
+    pub delta: &'a T,
+    pub a: &'a T,
+    pub b: &'a T,
+    pub c: &'a T,
+    pub sequences: Sequences<'a, T>,
+    /// The gradients of `y` and of the last states, or else nothing.
+    pub upstream: &'a [T],
 }
 
 /// The sizes of a call that has been checked.
@@ -56,18 +67,19 @@ impl SelectiveSizes {
 }
 
 impl SelectiveCall {
-    /// The place of the first of the [`Sequences`].
-    pub fn required_inputs(&self) -> usize {
-        NAMES.len() + if self.gradient { 2 } else { 0 }
+    pub fn name<'a, T>(&self, inputs: &'a [T]) -> Option<SelectiveInputs<'a, T>> {
+        let ([u, delta, a, b, c], mut rest) = inputs.split_first_chunk()?;
+        let sequences = self.has.take(&mut rest)?;
+        let named = SelectiveInputs { u, delta, a, b, c, sequences, upstream: rest };
+        (rest.len() == if self.gradient { 2 } else { 0 }).then_some(named)
     }
 
     /// Checks a scan of any size, even an empty one, and describes `y` and the last states.
     pub fn describe_scan(&self, inputs: &[Spec]) -> Result<(SelectiveSizes, [Spec; 2])> {
-        let (values, sequences) = match self.gradient {
-            true => Sequences::split::<7>(inputs).map(|(all, rest)| (&all[..NAMES.len()], rest))?,
-            false => Sequences::split::<5>(inputs).map(|(all, rest)| (&all[..], rest))?,
-        };
-        let [u, delta, a, b, c] = std::array::from_fn(|place| values[place].sizes());
+        let SelectiveInputs { u, delta, a, b, c, sequences, .. } =
+            self.name(inputs).ok_or_else(|| wrong_count(inputs))?;
+        let values = [u, delta, a, b, c];
+        let [u, delta, a, b, c] = values.map(Spec::sizes);
         let (&[batch, len, channels], &[_, states], &[_, _, width]) = (u, a, b) else {
             return Err(Refusal(format!(
                 "`u`, `a` and `b` cannot have shapes {u:?}, {a:?} and {b:?}"
@@ -88,11 +100,14 @@ impl SelectiveCall {
             channels.is_multiple_of(groups),
             "{channels} channels cannot be shared equally between the {groups} groups of `b`"
         );
-        let floats = NAMES.into_iter().zip(values).chain(Some("state").zip(sequences.state));
+        let floats = ["u", "delta", "a", "b", "c"]
+            .into_iter()
+            .zip(values)
+            .chain(Some("state").zip(sequences.state));
         let dtypes = floats.map(|(name, input)| (name, input.dtype));
         require_mixable(("u", values[0].dtype), dtypes.chain([("dtype", self.dtype)]))?;
 
-        let entries = count_entries(sequences.offsets, ("u", &values[0]))?;
+        let entries = count_entries(sequences.offsets, ("u", values[0]))?;
         let sizes = SelectiveSizes { batch, len, channels, states, groups, entries };
         let y = Spec { shape: values[0].shape.clone(), dtype: self.dtype };
         let last =
@@ -109,10 +124,11 @@ impl Family for SelectiveCall {
         if !self.gradient {
             return Ok(outputs.into());
         }
-        let (values, upstream) = inputs.split_at(NAMES.len());
-        require_upstream(("u", inputs[0].dtype), upstream, &outputs)?;
-        let state = Sequences::of(&upstream[2..], |input| input.dtype).state;
-        Ok(values.iter().chain(state.and(Some(&outputs[1]))).cloned().collect())
+        let SelectiveInputs { u, delta, a, b, c, sequences, upstream } =
+            self.name(inputs).ok_or_else(|| wrong_count(inputs))?;
+        require_upstream(("u", u.dtype), upstream, &outputs)?;
+        let state = sequences.state.and(Some(&outputs[1]));
+        Ok([u, delta, a, b, c].into_iter().chain(state).cloned().collect())
     }
 
     fn may_reuse_input(&self) -> bool {
@@ -128,17 +144,9 @@ impl Family for SelectiveCall {
         Saves { inputs: (0..inputs.len()).collect(), outputs: Vec::new() }
     }
 
-    fn backward(&self, mut context: BackwardContext) -> Result<Gradients> {
+    fn backward(&self, context: BackwardContext) -> Result<Gradients> {
         require!(!self.gradient, "there is no second derivative");
         let (_, outputs) = self.describe_scan(&context.specs)?;
-        let inputs = (0..context.specs.len()).map(|input| context.input(input));
-        let mut inputs: Vec<DispatchTensor> = inputs.collect::<Result<_>>()?;
-        inputs.splice(NAMES.len()..NAMES.len(), context.take_all_upstream(outputs)?);
-        let gradients = (context.run)(&Call::Selective(Self { gradient: true, ..*self }), inputs)?;
-        let inputs = context.specs.iter().zip(context.wanted);
-        let finish = |(gradient, (spec, wanted)): (DispatchTensor, (&Spec, bool))| {
-            wanted.then(|| sum_to(gradient, spec)).transpose()
-        };
-        gradients.into_iter().zip(inputs).map(finish).collect()
+        run_gradient(&Call::Selective(Self { gradient: true, ..*self }), context, outputs)
     }
 }

@@ -1,15 +1,23 @@
 //! What the calls that carry a state from one piece of a sequence to the next have in common.
 
 use burn_core::tensor::DType;
+use serde::{Deserialize, Serialize};
 
 use super::offsets::count_segments;
-use super::{Call, broadcasts, wrong_count};
-use crate::algebra::dtype::is_integer;
+use super::{Call, broadcasts};
 use crate::call::convert::sum_in_order;
 use crate::call::refusal::{Result, require};
 use crate::call::{BackwardContext, Gradients, Spec};
 
-/// The inputs that may end such a call, in this order. Their kinds tell them apart.
+/// Which of the [`Sequences`] a call has.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct HasSequences {
+    pub state: bool,
+    pub offsets: bool,
+    pub restarts: bool,
+}
+
+/// The optional inputs of a recurrence, in this order.
 pub(crate) struct Sequences<'a, T> {
     pub state: Option<&'a T>,
     pub offsets: Option<&'a T>,
@@ -17,28 +25,19 @@ pub(crate) struct Sequences<'a, T> {
     pub restarts: Option<&'a T>,
 }
 
-impl<'a, T> Sequences<'a, T> {
-    pub fn of(optional: &'a [T], dtype: impl Fn(&T) -> DType) -> Self {
-        let mut rest = optional.iter().peekable();
-        Self {
-            state: rest.next_if(|input| dtype(input).is_float()),
-            offsets: rest.next_if(|input| is_integer(dtype(input))),
-            restarts: rest.next_if(|input| dtype(input).is_bool()),
-        }
+impl HasSequences {
+    /// Takes them from the front of `inputs`, unless there are too few.
+    pub fn take<'a, T>(self, inputs: &mut &'a [T]) -> Option<Sequences<'a, T>> {
+        let mut take = |is_present: bool| match is_present {
+            true => inputs.split_off_first().map(Some),
+            false => Some(None),
+        };
+        let (state, offsets) = (take(self.state)?, take(self.offsets)?);
+        Some(Sequences { state, offsets, restarts: take(self.restarts)? })
     }
 }
 
-impl<'a> Sequences<'a, Spec> {
-    /// The inputs that every such call has, and the others.
-    pub(super) fn split<const N: usize>(inputs: &'a [Spec]) -> Result<(&'a [Spec; N], Self)> {
-        let (required, optional) = inputs.split_first_chunk().ok_or_else(|| wrong_count(inputs))?;
-        let found = Self::of(optional, |input| input.dtype);
-        match [found.state, found.offsets, found.restarts].iter().flatten().count() {
-            count if count == optional.len() => Ok((required, found)),
-            _ => Err(wrong_count(inputs)),
-        }
-    }
-
+impl Sequences<'_, Spec> {
     /// How many segments of a lane of `len` steps have a state, if there are offsets.
     pub(super) fn segments(&self, len: usize) -> Result<Option<usize>> {
         self.offsets.map(|offsets| count_segments(offsets, len)).transpose()
@@ -46,16 +45,14 @@ impl<'a> Sequences<'a, Spec> {
 
     /// Checks `state` against the `last` state, and `restarts` against the shape of the `steps`.
     pub(super) fn check(&self, last: &Spec, steps: &[usize]) -> Result<()> {
-        if let Some(state) = self.state {
-            require!(
-                broadcasts(state.sizes(), last.sizes()),
-                "`state` of shape {:?} does not broadcast to the states' shape {:?}, which has one entry for each {}",
-                state.sizes(),
-                last.sizes(),
-                if self.offsets.is_some() { "segment of `offsets`" } else { "sequence" }
-            );
-        }
+        let each = if self.offsets.is_some() { "segment of `offsets`" } else { "sequence" };
+        require_state(self.state, last, &format!("one state for each {each}"))?;
         if let Some(restarts) = self.restarts {
+            require!(
+                restarts.dtype.is_bool(),
+                "`restarts` has dtype {:?}, which is no Bool",
+                restarts.dtype
+            );
             require!(
                 broadcasts(restarts.sizes(), steps),
                 "`restarts` of shape {:?} does not broadcast to {steps:?}",

@@ -6,7 +6,7 @@ use std::ops::Range;
 use fearless_simd::Level;
 
 use crate::call::refusal::Result;
-use crate::call::{SelectiveCall, SelectiveSizes, Sequences, Spec};
+use crate::call::{SelectiveCall, SelectiveInputs, SelectiveSizes, Sequences, Spec};
 use crate::cpu::block::{Block, WIDEST};
 use crate::cpu::number::{Accumulator, Number};
 use crate::cpu::parallel::{for_each_task, threads_for};
@@ -56,19 +56,19 @@ impl<'a, V: Accumulator> Operands<'a, V> {
     pub fn new(call: &SelectiveCall, inputs: &'a [View], simd_level: Level) -> Result<Self> {
         let specs: Vec<Spec> = inputs.iter().map(|view| view.spec.clone()).collect();
         let (sizes, _) = call.describe_scan(&specs)?;
-        let (required, optional) = inputs.split_at(call.required_inputs());
-        let Sequences { state: initial, offsets, restarts } =
-            Sequences::of(optional, |view| view.spec.dtype);
+        let SelectiveInputs { u, delta, a, b, c, sequences, upstream } =
+            call.name(inputs).expect("checked inputs");
+        let Sequences { state: initial, offsets, restarts } = sequences;
         let whole = |view: &'a View| view.rows::<V>(view.spec.sizes(), simd_level);
         Ok(Self {
             sizes,
             sequences: offsets::sequences(offsets, [sizes.batch, sizes.len], simd_level)?,
-            u: whole(&inputs[0]),
-            delta: whole(&inputs[1]),
-            a: whole(&inputs[2]),
-            b: whole(&inputs[3]).to_dense(),
-            c: whole(&inputs[4]).to_dense(),
-            upstream: required[5..].iter().map(whole).collect(),
+            u: whole(u),
+            delta: whole(delta),
+            a: whole(a),
+            b: whole(b).to_dense(),
+            c: whole(c).to_dense(),
+            upstream: upstream.iter().map(whole).collect(),
             initial: initial.map(|view| view.rows(&sizes.of_states(), simd_level)),
             restarts: restarts.map(|mask| mask.rows(&sizes.of_restarts(), simd_level).to_dense()),
             reverse: call.reverse,

@@ -9,6 +9,7 @@ use super::job::{SelectiveJob, Shape, channels_in_cube, rows};
 use super::spans::{Span, TILE};
 use crate::gpu::math::exp;
 use crate::gpu::opaque::{opaque, zero as hidden_zero};
+use crate::gpu::rounding::narrow;
 use crate::gpu::tensor::{buffer, types};
 use crate::gpu::view::FlatView;
 
@@ -16,7 +17,7 @@ use crate::gpu::view::FlatView;
 const ROWS: usize = 2 * TILE;
 
 pub(super) fn run(job: &SelectiveJob, first_state: usize, outputs: &[CubeTensor]) {
-    let (u, delta, upstream) = (&job.inputs[0], &job.inputs[1], &job.inputs[5]);
+    let (u, delta, upstream) = (job.inputs.u, job.inputs.delta, &job.inputs.upstream[0]);
     let units = channels_in_cube(job.accumulator);
     let cubes_in_group = job.sizes.channels_in_group().div_ceil(units);
     // SAFETY: a cube keeps to the steps, the row and the tiles of its span, and a unit to a channel of
@@ -252,8 +253,8 @@ fn walk_back<U: Numeric, T: Numeric, Y: Numeric, OU: Numeric, OT: Numeric, A: Fl
                         for_u += A::cast_from(of_u[flat]);
                         for_delta += A::cast_from(of_delta[flat]);
                     }
-                    of_u[flat] = OU::cast_from(for_u);
-                    of_delta[flat] = OT::cast_from(for_delta);
+                    of_u[flat] = narrow::<A, OU>(for_u);
+                    of_delta[flat] = narrow::<A, OT>(for_delta);
                 }
             }
         }

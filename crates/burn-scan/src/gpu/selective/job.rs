@@ -7,7 +7,7 @@ use cubecl::prelude::*;
 use super::spans::{self, Spans, TILE};
 use crate::call::layout::DimOrder;
 use crate::call::refusal::{Refusal, Result};
-use crate::call::{SelectiveCall, SelectiveSizes, Sequences, Spec};
+use crate::call::{SelectiveCall, SelectiveInputs, SelectiveSizes, Spec};
 use crate::gpu::limits::{Limits, MAX_ELEMENTS};
 use crate::gpu::tensor::{FlatTensor, buffer, scratch, sizes};
 use crate::gpu::view::FlatViewLaunch;
@@ -36,8 +36,7 @@ pub(super) struct Layout {
 
 pub(super) struct SelectiveJob<'a> {
     pub sizes: SelectiveSizes,
-    pub inputs: &'a [CubeTensor],
-    pub sequences: Sequences<'a, CubeTensor>,
+    pub inputs: SelectiveInputs<'a, CubeTensor>,
     pub reverse: bool,
     pub accumulator: DType,
     pub limits: Limits,
@@ -55,9 +54,10 @@ impl<'a> SelectiveJob<'a> {
     pub fn new(call: &SelectiveCall, inputs: &'a [CubeTensor], limits: Limits) -> Result<Self> {
         let (sizes, [_, last]) =
             call.describe_scan(&Vec::from_iter(inputs.iter().map(Spec::of)))?;
-        let sequences = Sequences::of(&inputs[call.required_inputs()..], |input| input.dtype);
+        let inputs = call.name(inputs).expect("checked inputs");
+        let sequences = &inputs.sequences;
         let accumulator = last.dtype;
-        let spans = spans::plan(&inputs[0], &sizes, &sequences, call.reverse, limits);
+        let spans = spans::plan(inputs.u, &sizes, sequences, call.reverse, limits);
         let lay_out = |states: usize| {
             let kept = |elements: usize| if call.gradient { elements * states } else { 0 };
             let rows_of_b = sizes.steps() * sizes.groups;
@@ -76,25 +76,15 @@ impl<'a> SelectiveJob<'a> {
         let widest = match sizes.states {
             ..=QUAD => QUAD,
             // Halves then need wide copies of two gradients, and smaller checkpoints make up for it.
-            17.. if call.gradient && inputs[0].dtype.size() == 2 => 8,
+            17.. if call.gradient && inputs.u.dtype.size() == 2 => 8,
             _ => 16,
         };
         let layout = [widest, QUAD].map(lay_out).into_iter().find(fits).ok_or_else(|| {
             Refusal(format!("the scratch for {sizes:?} is more than a buffer of {most} elements, which is this device's limit"))
         })?;
-        let workspace = scratch(&inputs[0], layout.end, accumulator);
+        let workspace = scratch(inputs.u, layout.end, accumulator);
         let reverse = call.reverse;
-        Ok(Self {
-            sizes,
-            inputs,
-            sequences,
-            reverse,
-            accumulator,
-            limits,
-            spans,
-            layout,
-            workspace,
-        })
+        Ok(Self { sizes, inputs, reverse, accumulator, limits, spans, layout, workspace })
     }
 
     pub fn rounds(&self) -> usize {
@@ -126,7 +116,7 @@ impl<'a> SelectiveJob<'a> {
             b,
             sizes.steps() * sizes.groups * layout.states,
             layout.states,
-            self.sequences.restarts.is_some(),
+            self.inputs.sequences.restarts.is_some(),
         )
     }
 }

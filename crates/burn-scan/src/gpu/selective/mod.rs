@@ -56,7 +56,7 @@ pub(super) fn run(
             false => cast(output, spec.dtype),
         };
     let outputs = Vec::from_iter(outputs.into_iter().zip(specs).map(finish));
-    if let Some(offsets) = job.sequences.offsets {
+    if let Some(offsets) = job.inputs.sequences.offsets {
         poison_if_bad(offsets, job.sizes.len, &outputs, limits);
     }
     Ok(outputs)

@@ -7,6 +7,7 @@ use cubecl::prelude::*;
 use super::job::{QUAD, SelectiveJob, Shape, bind_states, broadcast, rows};
 use super::spans::Span;
 use crate::gpu::limits::cube_dim;
+use crate::gpu::rounding::narrow;
 use crate::gpu::tensor::{buffer, element, sequence, types};
 use crate::gpu::view::FlatView;
 
@@ -15,7 +16,7 @@ const TERMS: usize = 64;
 
 pub(super) fn parameters(job: &SelectiveJob, first_state: usize) {
     let (a, b, c, restarts) =
-        (&job.inputs[2], &job.inputs[3], &job.inputs[4], job.sequences.restarts);
+        (job.inputs.a, job.inputs.b, job.inputs.c, job.inputs.sequences.restarts);
     let count = job.layout.end - job.layout.a;
     pack_parameters::launch(
         &a.client,
@@ -165,7 +166,7 @@ fn unpack_gradient<A: Numeric, E: Numeric>(
         (ABSOLUTE_POS / comptime![shape.states], ABSOLUTE_POS % comptime![shape.states]);
     if row < rows && shape.has_state(state) {
         let place = start + row * row_stride + state / QUAD * quad_stride + state % QUAD;
-        output[shape.flat_state(row, state)] = E::cast_from(workspace[place]);
+        output[shape.flat_state(row, state)] = narrow::<A, E>(workspace[place]);
     }
 }
 

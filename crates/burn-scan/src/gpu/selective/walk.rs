@@ -10,6 +10,7 @@ use crate::algebra::OperatorId;
 use crate::call::{Dims, ScanCall, Spec};
 use crate::gpu::limits::cube_dim;
 use crate::gpu::math::exp;
+use crate::gpu::rounding::narrow;
 use crate::gpu::scan;
 use crate::gpu::tensor::{buffer, matrix, sequence, types};
 use crate::gpu::view::FlatView;
@@ -19,10 +20,10 @@ type Quad<A> = Vector<A, Const<QUAD>>;
 /// The states that each span starts from, or if `backward`, their gradient at each span's end.
 pub(super) fn starts(job: &SelectiveJob, first_state: usize, backward: bool) -> CubeTensor {
     let (values, edge) = match backward {
-        true => (&job.inputs[5], Some(&job.inputs[6])),
-        false => (&job.inputs[0], job.sequences.state),
+        true => (&job.inputs.upstream[0], Some(&job.inputs.upstream[1])),
+        false => (job.inputs.u, job.inputs.sequences.state),
     };
-    let (edge, delta) = (edge.filter(|_| job.sizes.entries > 0), &job.inputs[1]);
+    let (edge, delta) = (edge.filter(|_| job.sizes.entries > 0), job.inputs.delta);
     let size = [job.spans.count, job.sizes.channels * job.layout.states];
     let new = || matrix(values, size, job.accumulator);
     let (totals, gates) = (new(), job.spans.restarts.as_ref().map(|_| new()));
@@ -67,7 +68,7 @@ pub(super) fn scan(
     starts: &CubeTensor,
     outputs: &[CubeTensor],
 ) {
-    let (u, delta) = (&job.inputs[0], &job.inputs[1]);
+    let (u, delta) = (job.inputs.u, job.inputs.delta);
     // SAFETY: a unit keeps to its own channel, to the steps of its span and to an entry that exists.
     unsafe {
         output_spans::launch_unchecked(
@@ -88,7 +89,7 @@ pub(super) fn scan(
 
 /// Fills the parts of the workspace that the backward kernel starts from.
 pub(super) fn save_checkpoints(job: &SelectiveJob, starts: &CubeTensor, gradients: &CubeTensor) {
-    let (u, delta) = (&job.inputs[0], &job.inputs[1]);
+    let (u, delta) = (job.inputs.u, job.inputs.delta);
     // SAFETY: a unit keeps to its own channel, and to the steps, the row and the tiles of its span.
     unsafe {
         checkpoint_tiles::launch_unchecked(
@@ -304,7 +305,7 @@ fn output_spans<U: Numeric, T: Numeric, Y: Numeric, A: Float>(
                 earlier = A::cast_from(y[flat]);
             }
             let (sum, _) = channel.advance(shape, workspace, step, delta, value, false);
-            y[flat] = Y::cast_from(earlier + sum);
+            y[flat] = narrow::<A, Y>(earlier + sum);
         }
         if span.is_last && span.sequence < shape.entries {
             let row = span.sequence * shape.channels + channel.index;

@@ -1,10 +1,10 @@
 use burn_core::tensor::Tensor;
 
 use super::Scan;
-use super::state::{pair, unchanged};
+use super::state::{append_sequences, pair, unchanged};
 use crate::backends::{require_one_device, run};
 use crate::call::refusal::{or_panic, require};
-use crate::call::{Call, Dims, SelectiveCall, Spec};
+use crate::call::{Call, SelectiveCall, Spec};
 
 /// Mamba's selective scan, which gives `y` and the last states:
 ///
@@ -70,12 +70,10 @@ pub fn selective_scan(
         let dim = scan.single_inclusive_dim(3)?;
         require!(dim == 1, "this scan is along dim 1, but was given dim {dim}");
         let dtype = scan.dtype.unwrap_or(u.dtype());
-        let call = SelectiveCall { reverse: scan.reverse, dtype, gradient: false };
         let mut inputs = Vec::from([u.clone(), delta, b, c].map(Tensor::into_dispatch));
         inputs.insert(2, a.into_dispatch());
-        inputs.extend(state.clone().map(Tensor::into_dispatch));
-        inputs.extend(scan.offsets.as_deref().cloned());
-        inputs.extend(scan.mask_of_restarts(&inputs[0], Dims::only(dim))?);
+        let has = append_sequences(&mut inputs, state.clone(), &scan, dim)?;
+        let call = SelectiveCall { reverse: scan.reverse, dtype, has, gradient: false };
         if !u.dims().contains(&0) {
             return run(&Call::Selective(call), inputs).map(pair);
         }

@@ -1,4 +1,4 @@
-use burn_core::backend::DispatchTensor;
+use burn_core::backend::{DispatchTensor, TensorMetadata};
 use burn_core::tensor::{Bool, DType, Int, Tensor, kind::Basic, s};
 
 use super::Scan;
@@ -6,7 +6,8 @@ use crate::algebra::OperatorId;
 use crate::backends::{require_one_device, run};
 use crate::call::refusal::{Result, or_panic};
 use crate::call::{
-    Call, Dims, RecurrenceStepCall, Spec, cast, is_tracked, position_dtype, require_room,
+    Call, Dims, HasSequences, RecurrenceStepCall, Spec, cast, full, is_tracked, position_dtype,
+    require_room,
 };
 use crate::ops::index::{index_add, index_select};
 
@@ -63,12 +64,11 @@ fn recur<const D: usize>(
     scan: Scan,
 ) -> Result<(Tensor<D>, Tensor<D>)> {
     let dim = scan.single_inclusive_dim(D)?;
-    let call =
-        RecurrenceStepCall { dim, reverse: scan.reverse, dtype: scan.dtype.unwrap_or(b.dtype()) };
-    let floats = [&b, &a].into_iter().chain(&state).cloned().map(Tensor::into_dispatch);
-    let mut inputs = Vec::from_iter(floats.chain(scan.offsets.as_deref().cloned()));
-    let restarts = scan.mask_of_restarts(&inputs[0], Dims::only(dim))?;
-    inputs.extend(restarts.clone());
+    let mut inputs = Vec::from([b.clone(), a.clone()].map(Tensor::into_dispatch));
+    let has = append_sequences(&mut inputs, state.clone(), &scan, dim)?;
+    let dtype = scan.dtype.unwrap_or(b.dtype());
+    let call = RecurrenceStepCall { dim, reverse: scan.reverse, dtype, has };
+    let restarts = inputs.last().filter(|_| has.restarts).cloned();
     let positions = position_dtype(&inputs[0]);
     let last = call.describe_last(&Vec::from_iter(inputs.iter().map(Spec::of)))?;
     require_one_device(&inputs)?;
@@ -93,6 +93,20 @@ fn recur<const D: usize>(
     Ok((converted(states, call.dtype)?, scan.check_offsets(last, len)?))
 }
 
+/// Appends the optional inputs of a recurrence along `dim` of the first of the `inputs`.
+pub(super) fn append_sequences<const D: usize>(
+    inputs: &mut Vec<DispatchTensor>,
+    state: Option<Tensor<D>>,
+    scan: &Scan,
+    dim: usize,
+) -> Result<HasSequences> {
+    let restarts = scan.mask_of_restarts(&inputs[0], Dims::only(dim))?;
+    let optional = [state.map(Tensor::into_dispatch), scan.offsets.as_deref().cloned(), restarts];
+    let [state, offsets, restarts] = optional.each_ref().map(Option::is_some);
+    inputs.extend(optional.into_iter().flatten());
+    Ok(HasSequences { state, offsets, restarts })
+}
+
 fn converted<const D: usize>(x: Tensor<D>, dtype: DType) -> Result<Tensor<D>> {
     cast(x.into_dispatch(), dtype).map(Tensor::from_dispatch)
 }
@@ -109,12 +123,11 @@ pub(super) fn unchanged<const D: usize>(
     beside: &Tensor<D>,
 ) -> Result<Tensor<D>> {
     require_room(&beside.clone().into_dispatch(), &[last])?;
-    Ok(match state {
-        _ if last.sizes().contains(&0) => {
-            Tensor::empty(last.shape.clone(), (&beside.device(), last.dtype))
-        }
+    Ok(match state.filter(|_| !last.sizes().contains(&0)) {
         Some(state) => converted(state, last.dtype)?.expand(last.shape.clone()),
-        None => Tensor::zeros(last.shape.clone(), (&beside.device(), last.dtype)),
+        None => {
+            Tensor::from_dispatch(full(last.clone(), 0, &beside.clone().into_dispatch().device()))
+        }
     })
 }
 
