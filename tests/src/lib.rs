@@ -32,6 +32,8 @@ mod promises;
 mod properties;
 mod reductions;
 mod refusals;
+#[cfg(feature = "mesa-opengl")]
+mod rejected_shaders;
 mod remote;
 mod search;
 mod selective;

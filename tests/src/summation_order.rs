@@ -90,6 +90,16 @@ on_every_backend! {
         }
     }
 
+    fn a_sum_of_halves_is_rounded_to_the_nearest(device) {
+        for half in supported(device, &[DType::F16]) {
+            let x = floats::<2>([[1., 3. / 4096.], [65504., 32.], [-65504., -15.]], device).cast(half);
+            let expected = [1.0009765625, INF, -65504.];
+            assert_values(cumsum(x.clone(), 1).slice(s![.., 1..]), &expected);
+            let (first, second) = (x.clone().slice(s![.., ..1]), x.slice(s![.., 1..]));
+            assert_values(index_add(first, 1, ints::<1>([0], device), second), &expected);
+        }
+    }
+
     fn every_float_type_rounds_once(device) {
         let dtypes = supported(device, &FLOATS);
         let pairs = dtypes.iter().flat_map(|&dtype| [(dtype, dtype), (dtype, DType::F32), (DType::F32, dtype)]);

@@ -10,7 +10,9 @@ use crate::gpu::{self, Limits};
 impl ScanBackend for CubeBackend {
     fn admit(device: &Self::Device, inputs: &[Spec], outputs: &[Spec]) -> Result<()> {
         require_dtypes::<Self>(device, inputs, outputs)?;
-        Limits::of(&device.client()).admit(inputs, outputs)
+        let client = device.client();
+        gpu::require_runtime(client.properties(), inputs.iter().chain(outputs))?;
+        Limits::of(&client).admit(inputs, outputs)
     }
 
     fn run(call: &Call, inputs: Tensors<Self>, outputs: &[Spec]) -> Result<Tensors<Self>> {

@@ -2,8 +2,10 @@
 
 use burn_core::tensor::DType;
 use cubecl::client::Client;
+use cubecl::ir::DeviceProperties;
 use cubecl::prelude::{CubeCount, CubeDim};
 
+use super::tensor::element;
 use super::tuning::Tuning;
 use crate::algebra::dtype::is_integer;
 use crate::call::Spec;
@@ -38,16 +40,22 @@ impl Limits {
     };
 
     pub fn of(client: &Client) -> Self {
-        let properties = client.properties();
+        Self::of_runtime(client.name(), client.properties())
+    }
+
+    pub(super) fn of_runtime(runtime: &str, properties: &DeviceProperties) -> Self {
         let hardware = &properties.hardware;
+        // Through SPIR-V, CubeCL may offer buffers past 4 GiB, but never turns on the 64-bit indexing that they
+        // need. A browser may offer 4 GiB, which its 32-bit `usize` cannot count.
+        let addressable =
+            if runtime == "wgpu<spirv>" { u32::MAX.into() } else { isize::MAX as u64 };
         let limits = Self {
             shared_bytes: hardware.max_shared_memory_size,
             units: hardware.max_units_per_cube.min(hardware.max_cube_dim.0) as usize,
             // CubeCL holds one back for Metal, which has far more than any kernel here takes.
             buffers: hardware.max_bindings as usize + 1,
             cubes_per_axis: hardware.max_cube_count.0.min(hardware.max_cube_count.1) as usize,
-            // A browser may offer 4 GiB, which its 32-bit `usize` cannot count.
-            buffer_bytes: properties.memory.max_page_size.min(isize::MAX as u64),
+            buffer_bytes: properties.memory.max_page_size.min(addressable),
             ..Self::MINIMUM
         };
         // A software driver would take minutes over the trials of one large call. A browser's
@@ -59,6 +67,10 @@ impl Limits {
 
     pub(super) fn untuned(self) -> Self {
         Self { tuning: Tuning { tuned_from: usize::MAX, ..self.tuning }, ..self }
+    }
+
+    pub(super) fn addressable_elements(&self, dtype: DType) -> usize {
+        (self.buffer_bytes / dtype.size() as u64).min(MAX_ELEMENTS as u64) as usize
     }
 
     pub fn admit(&self, inputs: &[Spec], outputs: &[Spec]) -> Result<()> {
@@ -106,6 +118,23 @@ impl Limits {
     pub(super) fn grid_of_units(&self, units: usize) -> CubeCount {
         self.grid(units.div_ceil(UNITS))
     }
+}
+
+/// Refuses a device that meets the limits, and that the kernels still do not suit.
+pub(crate) fn require_runtime<'a>(
+    properties: &DeviceProperties,
+    mut tensors: impl Iterator<Item = &'a Spec>,
+) -> Result<()> {
+    // It gives each unit a thread, so it meets the limits on a machine with 256 of them.
+    require!(
+        properties.hardware.num_cpu_cores.is_none(),
+        "there are no kernels for CubeCL's CPU runtime: use `Device::flex()`"
+    );
+    require!(
+        properties.supports_type(element(DType::U64)) || tensors.all(|x| x.dtype != DType::F64),
+        "the kernels for dtype F64 need 64-bit integers, which this device lacks"
+    );
+    Ok(())
 }
 
 pub(super) fn cube_dim() -> CubeDim {

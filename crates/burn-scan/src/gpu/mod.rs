@@ -22,6 +22,7 @@ mod poison;
 #[cfg(any(feature = "_record", all(test, feature = "_gpu-tests")))]
 mod record;
 mod recurrence_step;
+mod rounding;
 mod scan;
 mod search;
 mod selective;
@@ -37,7 +38,7 @@ mod view;
 use burn_cubecl::kernel::untile;
 use burn_cubecl::tensor::CubeTensor;
 
-pub(crate) use limits::Limits;
+pub(crate) use limits::{Limits, require_runtime};
 
 use crate::call::refusal::Result;
 use crate::call::{Call, Spec};
@@ -49,7 +50,8 @@ pub(crate) fn run(
     outputs: &[Spec],
     limits: Limits,
 ) -> Result<Vec<CubeTensor>> {
-    let mut inputs: Vec<CubeTensor> = inputs.into_iter().map(addressable).collect::<Result<_>>()?;
+    let inputs = inputs.into_iter().map(|input| addressable(input, limits));
+    let mut inputs = inputs.collect::<Result<Vec<_>>>()?;
     #[cfg(feature = "_record")]
     record::append(call, &inputs, limits);
     Ok(match call {
@@ -82,7 +84,7 @@ pub(crate) fn run(
 }
 
 /// The tensor with plain strides, if the kernels can reach all of it.
-pub(crate) fn addressable(tensor: CubeTensor) -> Result<CubeTensor> {
+pub(crate) fn addressable(tensor: CubeTensor, limits: Limits) -> Result<CubeTensor> {
     let tensor = untile(tensor);
-    tensor::require_in_buffer(&tensor).map(|()| tensor)
+    tensor::require_in_buffer(&tensor, limits).map(|()| tensor)
 }

@@ -7,7 +7,7 @@ use burn_cubecl::tensor::CubeTensor;
 use cubecl::prelude::*;
 use cubecl::zspace::{Strides, metadata::Metadata};
 
-use super::limits::MAX_ELEMENTS;
+use super::limits::Limits;
 use super::view::FlatViewLaunch;
 use crate::algebra::dtype::integer_range;
 use crate::call::layout::{Axes, Axis, DimOrder};
@@ -49,6 +49,17 @@ impl<'a> FlatTensor<'a> {
     pub fn list(tensor: &'a CubeTensor) -> Self {
         let axes = Axes::line(sizes(tensor)[0], strides(tensor)[0]);
         Self { tensor, axes }
+    }
+
+    /// The same axes over another tensor's buffer.
+    #[cfg(feature = "autotune")]
+    pub fn of<'b>(&self, tensor: &'b CubeTensor) -> FlatTensor<'b> {
+        FlatTensor { tensor, axes: self.axes.clone() }
+    }
+
+    /// How many axes a kernel needs strides for.
+    pub fn strided_axes(&self) -> usize {
+        if self.is_dense() { 0 } else { self.axes.0.len() }
     }
 
     pub fn elements(&self) -> usize {
@@ -93,7 +104,7 @@ impl<'a> FlatTensor<'a> {
 
     /// In vectors of `vector` elements, which [`Self::vector`] must allow.
     pub fn view<E: Numeric, N: Size>(&self, vector: usize) -> FlatViewLaunch<E, N> {
-        let mut axes = if self.is_dense() { Vec::new() } else { self.axes.0.clone() };
+        let mut axes = self.axes.0[..self.strided_axes()].to_vec();
         if let [innermost, others @ ..] = &mut axes[..] {
             innermost.size /= vector;
             others.iter_mut().for_each(|axis| axis.stride /= vector as isize);
@@ -154,12 +165,12 @@ pub(super) fn types<const COUNT: usize>(dtypes: [DType; COUNT]) -> [ElemType; CO
 }
 
 /// Launches are unchecked, and under Fusion a remote client chooses the shape that a tensor claims.
-pub(super) fn require_in_buffer(tensor: &CubeTensor) -> Result<()> {
+pub(super) fn require_in_buffer(tensor: &CubeTensor, limits: Limits) -> Result<()> {
     let (sizes, strides) = (sizes(tensor), tensor.meta.strides());
     let reach =
         |(&size, &stride): (&usize, &usize)| size.saturating_sub(1) as u128 * stride as u128;
     let last: u128 = sizes.iter().zip(strides.iter()).map(reach).sum();
-    let limit = capacity(tensor).min(MAX_ELEMENTS);
+    let limit = capacity(tensor).min(limits.addressable_elements(tensor.dtype));
     require!(
         sizes.len() == strides.len() && (sizes.contains(&0) || last < limit as u128),
         "a tensor of shape {sizes:?} reaches element {last} of its buffer, of which {limit} can be addressed"

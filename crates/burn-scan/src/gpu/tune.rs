@@ -64,10 +64,15 @@ impl InputGenerator<String, Self> for Requests {
 
 fn tunables(candidates: &[Candidate]) -> TunableSet<String, Requests, (), &'static str> {
     let set = TunableSet::new(|request: &Request| request.class.clone(), Requests);
-    candidates.iter().enumerate().fold(set, |set, (place, &(name, _))| {
+    // CubeCL panics if every candidate runs and none is measured, as can happen on Metal. It does not if
+    // one has declined, so a last one always does.
+    let names = candidates.iter().map(|candidate| candidate.0).chain(["none"]);
+    names.enumerate().fold(set, |set, (place, name)| {
+        let exists = place < candidates.len();
         set.with(Tunable::identified(name, move |request: Request| {
-            let ran = !request.timed || (request.trial)(place);
-            ran.then_some(()).ok_or("it repeats another candidate, or needs more memory")
+            let ran = !request.timed || (exists && (request.trial)(place));
+            ran.then_some(())
+                .ok_or("it repeats another candidate, needs more memory, or does not compile")
         }))
     })
 }

@@ -31,7 +31,7 @@ pub(crate) struct Tuning {
     /// With this many items in a lane, each can look through the others, and none is sorted. It is
     /// less than a block of a sum.
     pub few_items: usize,
-    /// Comparing every pair of this many indices takes less time than the launches of a radix sort.
+    /// For every cube to read this many indices takes less time than the launches of a radix sort.
     pub few_indices: usize,
     /// Summing the counts of this many tiles in each cube takes less time than a launch to scan them.
     pub few_sort_tiles: usize,

@@ -175,10 +175,8 @@ impl Replacement {
             let TensorIr { id, shape, .. } = &context.tensors[&relative.id];
             let handle = context.handles.get_handle_ref(id).cloned();
             let handle = handle.ok_or_else(|| Refusal("an input has failed".into()))?;
-            inputs.push(gpu::addressable(CubeBackend::float_tensor(TensorHandle {
-                handle,
-                shape: shape.clone(),
-            }))?);
+            let tensor = CubeBackend::float_tensor(TensorHandle { handle, shape: shape.clone() });
+            inputs.push(gpu::addressable(tensor, limits)?);
         }
         let call = match self.work {
             Work::Call(call) => call,

@@ -6,6 +6,7 @@ use cubecl::prelude::*;
 use super::job::AttentionJob;
 use super::window::{Window, Windows};
 use crate::gpu::limits::{Limits, cube_dim};
+use crate::gpu::rounding::narrow;
 use crate::gpu::tensor::{FlatTensor, buffer, sizes, types};
 use crate::gpu::view::FlatView;
 
@@ -110,6 +111,6 @@ fn sum_terms<A: Float, O: Numeric, I: Numeric, W: Numeric>(
         for term in 0..terms.count {
             sum += from[start + term * terms.stride];
         }
-        to[((first + place) * terms.heads + head) * terms.width + column] = O::cast_from(sum);
+        to[((first + place) * terms.heads + head) * terms.width + column] = narrow::<A, O>(sum);
     }
 }

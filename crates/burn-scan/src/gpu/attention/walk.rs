@@ -12,6 +12,7 @@ use super::window::{ERROR, GRAD_O, GRAD_V, TILE, UPDATE, Window, Windows};
 use crate::call::Spec;
 use crate::call::layout::DimOrder;
 use crate::gpu::limits::{UNITS, cube_dim};
+use crate::gpu::rounding::narrow_vector;
 use crate::gpu::tensor::{FlatTensor, buffer, element, reshaped, scratch, sequence, types};
 use crate::gpu::view::FlatView;
 
@@ -377,7 +378,7 @@ fn walk<
             if is_leader {
                 if is_forward {
                     let o = team_sum::<A, N>(&query_sums, team) * Vector::new(scale.get::<A>());
-                    output[row * window.vectors + column] = Vector::cast_from(o);
+                    output[row * window.vectors + column] = narrow_vector::<A, O, N>(o);
                 } else {
                     output[window.row(item, UPDATE) + column] = Vector::cast_from(update);
                     output[window.row(item, ERROR) + column] = Vector::cast_from(value);

@@ -9,6 +9,7 @@ use crate::call::layout::DimOrder;
 use crate::call::refusal::Result;
 use crate::call::{ConvolutionInputs, Spec};
 use crate::gpu::limits::cube_dim;
+use crate::gpu::rounding::narrow_vector;
 use crate::gpu::tensor::{buffer, output, sequence, types};
 use crate::gpu::view::FlatView;
 
@@ -120,7 +121,7 @@ fn grad_rows<
         }
     }
     if is_token {
-        of_x[ABSOLUTE_POS] = Vector::cast_from(sum);
+        of_x[ABSOLUTE_POS] = narrow_vector::<A, X, N>(sum);
     } else if of_state.len().comptime() > 0 {
         of_state.index_mut(0usize)[state_row * layout.vectors + column] = sum;
     }

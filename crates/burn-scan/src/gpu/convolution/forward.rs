@@ -6,6 +6,7 @@ use cubecl::prelude::*;
 use super::job::{ConvolutionJob, Extended, Layout, load_tap, whole};
 use crate::gpu::limits::cube_dim;
 use crate::gpu::math::exp;
+use crate::gpu::rounding::narrow_vector;
 use crate::gpu::tensor::{buffer, sequence, types};
 use crate::gpu::view::FlatView;
 
@@ -129,7 +130,7 @@ fn convolve<
                 if upstream.len().comptime() > 0 {
                     values *= Vector::cast_from(upstream[0usize].vector(at));
                 }
-                output[at] = Vector::cast_from(values);
+                output[at] = narrow_vector::<A, O, N>(values);
             }
         }
     } else if last.len().comptime() > 0 {
@@ -139,7 +140,7 @@ fn convolve<
             let values =
                 extended.load::<A, I>(layout, entry, own.start, own.end - own.start + kept, column);
             last.index_mut(0usize)[(row - runs) * layout.vectors + column] =
-                Vector::cast_from(values);
+                narrow_vector::<A, O, N>(values);
         }
     }
 }

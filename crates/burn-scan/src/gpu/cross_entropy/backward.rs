@@ -11,6 +11,7 @@ use crate::gpu::bounds::{Bounds, bind_bounds, index_types};
 use crate::gpu::limits::{Limits, cube_dim};
 use crate::gpu::math::exp;
 use crate::gpu::opaque::is_infinite;
+use crate::gpu::rounding::narrow;
 use crate::gpu::tensor::{self, FlatTensor, element, sequence, types};
 use crate::gpu::view::FlatView;
 
@@ -143,7 +144,7 @@ fn differentiate<E: Numeric, A: Float, I: Numeric, W: Numeric, N: Size>(
                 let x = A::cast_from(values.extract(slot));
                 values.insert(
                     slot,
-                    E::cast_from(Row::<A>::load::<I, W>(saved, row).gradient(x, class)),
+                    narrow::<A, E>(Row::<A>::load::<I, W>(saved, row).gradient(x, class)),
                 );
             }
         } else {
@@ -151,7 +152,7 @@ fn differentiate<E: Numeric, A: Float, I: Numeric, W: Numeric, N: Size>(
             #[unroll]
             for slot in 0..size {
                 let x = A::cast_from(values.extract(slot));
-                values.insert(slot, E::cast_from(row.gradient(x, class + slot)));
+                values.insert(slot, narrow::<A, E>(row.gradient(x, class + slot)));
             }
         }
         gradients.data[offset] = values;

@@ -4,7 +4,7 @@ use cubecl::prelude::*;
 
 use crate::gpu::limits::{Limits, cube_dim};
 use crate::gpu::tensor::{FlatTensor, buffer, element, sequence, vector_dividing};
-use crate::gpu::view::FlatView;
+use crate::gpu::view::{FlatView, FlatViewLaunch};
 
 pub(super) struct Fill<'a> {
     pub table: Option<&'a FlatTensor<'a>>,
@@ -26,9 +26,8 @@ impl<'a> Fill<'a> {
         self.output.elements() / self.vector()
     }
 
-    pub fn bind<E: Numeric, N: Size>(&self) -> FillerLaunch<E, N> {
-        let table = sequence(self.table.map(|table| table.view(self.vector())));
-        FillerLaunch::new(table, buffer(self.output.tensor), self.units())
+    pub fn bind_table<E: Numeric, N: Size>(&self) -> Option<FlatViewLaunch<E, N>> {
+        self.table.map(|table| table.view(self.vector()))
     }
 
     pub fn run(&self, limits: Limits) {
@@ -39,35 +38,36 @@ impl<'a> Fill<'a> {
                 limits.grid_of_units(self.units()),
                 cube_dim(),
                 self.vector(),
-                self.bind(),
+                sequence(self.bind_table()),
+                buffer(self.output.tensor),
+                self.units(),
                 element(self.output.tensor.dtype),
             );
         }
     }
 }
 
-/// The kernel's side of a [`Fill`].
-#[derive(CubeType, CubeLaunch)]
-pub(super) struct Filler<E: Numeric, N: Size> {
-    table: Sequence<FlatView<E, N>>,
-    output: Box<[Vector<E, N>]>,
-    vectors: usize,
-}
-
 #[cube]
-impl<E: Numeric, N: Size> Filler<E, N> {
-    pub fn fill(&mut self, at: usize) {
-        if at < self.vectors {
-            if self.table.len().comptime() > 0 {
-                self.output[at] = self.table[0usize].vector(at);
-            } else {
-                self.output[at] = Vector::new(E::from_int(0));
-            }
-        }
+pub(super) fn fill_vector<E: Numeric, N: Size>(
+    table: &Sequence<FlatView<E, N>>,
+    output: &mut [Vector<E, N>],
+    at: usize,
+) {
+    if table.len().comptime() > 0 {
+        output[at] = table[0usize].vector(at);
+    } else {
+        output[at] = Vector::new(E::from_int(0));
     }
 }
 
 #[cube(launch_unchecked)]
-fn fill_table<E: Numeric, N: Size>(filler: &mut Filler<E, N>, #[define(E)] _element: ElemType) {
-    filler.fill(ABSOLUTE_POS);
+fn fill_table<E: Numeric, N: Size>(
+    table: &Sequence<FlatView<E, N>>,
+    output: &mut [Vector<E, N>],
+    vectors: usize,
+    #[define(E)] _element: ElemType,
+) {
+    if ABSOLUTE_POS < vectors {
+        fill_vector::<E, N>(table, output, ABSOLUTE_POS);
+    }
 }

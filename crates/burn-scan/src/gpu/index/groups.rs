@@ -24,6 +24,13 @@ pub(super) struct Groups {
     pub stored_levels: usize,
 }
 
+/// The vector that a unit takes of each row: its outer and its inner place.
+#[derive(CubeType)]
+pub(super) struct Column {
+    pub slab: usize,
+    pub place: usize,
+}
+
 #[cube]
 impl Groups {
     /// Whether any index is bad. Those sort last.
@@ -36,18 +43,19 @@ impl Groups {
         let inside = min(other, self.count - 1);
         let mut same = other == inside && self.keys[at] == self.keys[inside];
         if !self.shared {
-            same = same && self.lane(at, 0usize) == self.lane(inside, 0usize);
+            same = same && self.lane(at) == self.lane(inside);
         }
         same
     }
 
-    /// The outer and inner place, as one number, of one of an entry's vectors.
-    pub fn lane(&self, at: usize, vector_id: usize) -> usize {
-        if self.shared { vector_id } else { self.item_ids[at] as usize / self.items }
+    /// The outer and inner place of an entry, as one number, if each value has an index of its own.
+    pub fn lane(&self, at: usize) -> usize {
+        self.item_ids[at] as usize / self.items
     }
 
-    pub fn flat(&self, lane: usize, row: usize, rows: usize) -> usize {
-        (lane / self.inner * rows + row) * self.inner + lane % self.inner
+    /// The place of a `column` in one row of a table, or of the values, that has so many `rows`.
+    pub fn flat(&self, column: &Column, row: usize, rows: usize) -> usize {
+        (column.slab * rows + row) * self.inner + column.place
     }
 
     pub fn item(&self, at: usize) -> usize {
@@ -77,13 +85,17 @@ impl Groups {
     }
 
     /// Where the block of `level` that starts at entry `at` is kept.
-    pub fn block(&self, at: usize, vector_id: usize, #[comptime] level: usize) -> usize {
+    pub fn block(&self, at: usize, column: &Column, #[comptime] level: usize) -> usize {
         let size = comptime![BLOCK.pow(level as u32)];
         let mut slot = at.div_ceil(size);
         #[unroll]
         for below in 1..level {
             slot += self.slots(below);
         }
-        slot * self.vectors_per_index + vector_id
+        if self.shared {
+            slot * self.vectors_per_index + column.slab * self.inner + column.place
+        } else {
+            slot
+        }
     }
 }

@@ -91,7 +91,7 @@ impl<'a> IndexJob<'a> {
         if self.items > tuning.few_items && self.indices.elements() <= tuning.few_indices {
             log::debug!(target: "burn_scan::plan", "rank sort");
             let sorted = rank_sort::sort(self, fill.as_ref());
-            return reduce_sorted::run(self, &sorted, values, target, false);
+            return reduce_sorted::run(self, &sorted, values, target);
         }
         if let Some(fill) = fill {
             fill.run(self.limits);
@@ -102,7 +102,7 @@ impl<'a> IndexJob<'a> {
             #[cfg(not(feature = "autotune"))]
             let digit_bits = tuning.digit_bits;
             log::debug!(target: "burn_scan::plan", "radix sort, {digit_bits}-bit digit");
-            reduce_sorted::run(self, &self.radix_sort(digit_bits), values, target, true);
+            reduce_sorted::run(self, &self.radix_sort(digit_bits), values, target);
         } else if self.items > 0 {
             log::debug!(target: "burn_scan::plan", "no sort");
             reduce_unsorted::run(self, values, target);

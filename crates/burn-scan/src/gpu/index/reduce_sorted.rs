@@ -5,7 +5,7 @@ use burn_core::tensor::DType;
 use cubecl::prelude::*;
 
 use super::IndexJob;
-use super::groups::{Groups, GroupsLaunch};
+use super::groups::{Column, Groups, GroupsLaunch};
 use super::total::{Table, Target, Total};
 use crate::algebra::tree::INDEX_BLOCK as BLOCK;
 use crate::call::Reduce;
@@ -15,14 +15,11 @@ use crate::gpu::sort::keys::Sorted;
 use crate::gpu::tensor::{FlatTensor, buffer, scratch, sequence, types};
 use crate::gpu::view::FlatView;
 
-/// Unless it `stores_blocks`, with a launch for each level, the unit of a group reduces them all.
-pub(super) fn run(
-    job: &IndexJob,
-    sorted: &Sorted,
-    values: &FlatTensor,
-    target: &Target,
-    stores_blocks: bool,
-) {
+/// The blocks of a level are stored, by a launch of their own, if a unit could otherwise have to walk through
+/// more than this many of the parts below them.
+const LONGEST_WALK: usize = 4 * BLOCK;
+
+pub(super) fn run(job: &IndexJob, sorted: &Sorted, values: &FlatTensor, target: &Target) {
     let (count, dtype) = (job.indices.elements(), values.tensor.dtype);
     let vector = job.vector_size([values, target.table]);
     let vectors_per_index = values.elements() / vector / count;
@@ -30,7 +27,8 @@ pub(super) fn run(
     let levels = if needs_blocks { job.items.ilog(BLOCK) as usize } else { 0 };
     let slots = |level: usize| count.div_ceil(BLOCK.pow(level as u32));
     let wide = target.accumulator();
-    let stored_levels = if stores_blocks { levels } else { 0 };
+    let stored_levels =
+        (0..levels).filter(|&level| job.items / BLOCK.pow(level as u32) > LONGEST_WALK).count();
     let block_vectors = (1..=stored_levels).map(slots).sum::<usize>() * vectors_per_index;
     let list = |dtype: DType| scratch(values.tensor, block_vectors.max(1) * vector, dtype);
     let (totals, winners) = (list(wide), target.winners.map(|_| list(DType::I32)));
@@ -50,8 +48,7 @@ pub(super) fn run(
             job.shared,
             stored_levels,
         );
-        let parts = AddendsLaunch::new(
-            values.view(vector),
+        let blocks = BlocksLaunch::new(
             buffer(&totals),
             sequence(spills.as_ref().map(buffer)),
             sequence(winners.as_ref().map(buffer)),
@@ -66,7 +63,8 @@ pub(super) fn run(
                 cube_dim(),
                 vector,
                 groups,
-                parts,
+                values.view(vector),
+                blocks,
                 target.bind(vector),
                 table_vectors,
                 level,
@@ -81,7 +79,8 @@ pub(super) fn run(
 #[cube(launch_unchecked)]
 fn reduce_groups<E: Numeric, A: Numeric, N: Size>(
     groups: &Groups,
-    parts: &mut Addends<E, A, N>,
+    values: &FlatView<E, N>,
+    blocks: &mut Blocks<A, N>,
     table: &mut Table<E, N>,
     table_vectors: usize,
     #[comptime] level: usize,
@@ -99,16 +98,21 @@ fn reduce_groups<E: Numeric, A: Numeric, N: Size>(
     // Neighbouring units take neighbouring columns, and then neighbouring slots.
     let width = if groups.shared { groups.inner } else { 1usize.runtime() };
     let slots = groups.slots(level);
-    let slot = ABSOLUTE_POS / width % slots;
-    let vector_id = ABSOLUTE_POS / width / slots * width + ABSOLUTE_POS % width;
+    let entry = ABSOLUTE_POS / width;
+    let mut slab = entry / slots;
     let size = comptime![BLOCK.pow(level as u32)];
-    let anchor = slot * size;
+    let anchor = (entry - slab * slots) * size;
     let row = groups.keys[anchor] as usize;
-    if vector_id >= groups.vectors_per_index || row == groups.rows {
+    if slab * width >= groups.vectors_per_index || row == groups.rows {
         terminate!();
     }
-    let (lane, reduce) = (groups.lane(anchor, vector_id), comptime![table.reduce]);
-    let flat = groups.flat(lane, row, groups.rows);
+    let mut place = ABSOLUTE_POS - entry * width;
+    if !groups.shared {
+        slab = groups.lane(anchor) / groups.inner;
+        place = groups.lane(anchor) - slab * groups.inner;
+    }
+    let column = Column { slab, place };
+    let (flat, reduce) = (groups.flat(&column, row, groups.rows), comptime![table.reduce]);
 
     if level > 0 {
         // Reduces the block that covers this slot's entry, if the group holds all of it. Such a
@@ -119,13 +123,13 @@ fn reduce_groups<E: Numeric, A: Numeric, N: Size>(
         if is_heavy {
             let start = anchor - (anchor - groups.start_of_group(anchor)) % size;
             if groups.in_same_group(anchor, start + size - 1) {
-                let total = parts.reduce_block(groups, start, lane, vector_id, level, reduce);
-                parts.store(groups.block(start, vector_id, level), &total);
+                let total = blocks.reduce::<E>(groups, values, start, &column, level, reduce);
+                blocks.store(groups.block(start, &column, level), &total);
             }
         }
     } else if comptime![reduce == Reduce::Last] {
         if !groups.in_same_group(anchor, anchor + 1) {
-            let last = parts.get(groups, anchor, lane, vector_id, 0usize, reduce);
+            let last = blocks.get::<E>(groups, values, anchor, &column, 0usize, reduce);
             table.finish::<A>(flat, &last, 1usize);
         }
     } else if anchor == 0 || !groups.in_same_group(anchor, max(anchor, 1usize) - 1) {
@@ -137,7 +141,10 @@ fn reduce_groups<E: Numeric, A: Numeric, N: Size>(
             let part_level = comptime![levels - from_top];
             let part_size = comptime![BLOCK.pow(part_level as u32)];
             while groups.in_same_group(anchor, at + part_size - 1) {
-                total.absorb(&parts.get(groups, at, lane, vector_id, part_level, reduce), reduce);
+                total.absorb(
+                    &blocks.get::<E>(groups, values, at, &column, part_level, reduce),
+                    reduce,
+                );
                 at += part_size;
             }
         }
@@ -145,10 +152,9 @@ fn reduce_groups<E: Numeric, A: Numeric, N: Size>(
     }
 }
 
-/// What groups are made of: the items' values, and the blocks that are stored.
+/// The blocks that are stored.
 #[derive(CubeType, CubeLaunch)]
-struct Addends<E: Numeric, A: Numeric, N: Size> {
-    values: FlatView<E, N>,
+struct Blocks<A: Numeric, N: Size> {
     totals: Box<[Vector<A, N>]>,
     /// Only for a mean.
     spills: Sequence<Box<[Vector<A, N>]>>,
@@ -157,23 +163,23 @@ struct Addends<E: Numeric, A: Numeric, N: Size> {
 }
 
 #[cube]
-impl<E: Numeric, A: Numeric, N: Size> Addends<E, A, N> {
+impl<A: Numeric, N: Size> Blocks<A, N> {
     /// The block of `level` that starts at entry `at`, which at level 0 is the item itself.
-    fn get(
+    fn get<E: Numeric>(
         &self,
         groups: &Groups,
+        values: &FlatView<E, N>,
         at: usize,
-        lane: usize,
-        vector_id: usize,
+        column: &Column,
         #[comptime] level: usize,
         #[comptime] reduce: Reduce,
     ) -> Total<A, N> {
         if level == 0 {
             let item = groups.item(at);
-            let values = self.values.vector(groups.flat(lane, item, groups.items));
-            Total::<A, N>::of_item::<E>(values, item, reduce)
+            let value = values.vector(groups.flat(column, item, groups.items));
+            Total::<A, N>::of_item::<E>(value, item, reduce)
         } else if comptime![level <= groups.stored_levels] {
-            let block = groups.block(at, vector_id, level);
+            let block = groups.block(at, column, level);
             let mut spills = Vector::new(A::from_int(0));
             if self.spills.len().comptime() > 0 {
                 spills = self.spills[0usize][block];
@@ -184,16 +190,16 @@ impl<E: Numeric, A: Numeric, N: Size> Addends<E, A, N> {
             }
             Total::<A, N> { values: self.totals[block], spills, winners }
         } else {
-            self.reduce_block(groups, at, lane, vector_id, level, reduce)
+            self.reduce::<E>(groups, values, at, column, level, reduce)
         }
     }
 
-    fn reduce_block(
+    fn reduce<E: Numeric>(
         &self,
         groups: &Groups,
+        values: &FlatView<E, N>,
         start: usize,
-        lane: usize,
-        vector_id: usize,
+        column: &Column,
         #[comptime] level: usize,
         #[comptime] reduce: Reduce,
     ) -> Total<A, N> {
@@ -201,7 +207,7 @@ impl<E: Numeric, A: Numeric, N: Size> Addends<E, A, N> {
         let mut total = Total::<A, N>::empty();
         for child in 0..BLOCK {
             let at = start + child * comptime![BLOCK.pow(below as u32)];
-            total.absorb(&self.get(groups, at, lane, vector_id, below, reduce), reduce);
+            total.absorb(&self.get::<E>(groups, values, at, column, below, reduce), reduce);
         }
         total
     }

@@ -9,6 +9,7 @@ use crate::algebra::dtype::accumulator;
 use crate::call::{Reduce, Reduction};
 use crate::gpu::opaque::{is_nan, opaque_vector};
 use crate::gpu::poison::marker;
+use crate::gpu::rounding::narrow_vector;
 use crate::gpu::tensor::{FlatTensor, buffer, sequence};
 use crate::gpu::view::FlatView;
 
@@ -150,7 +151,7 @@ impl<E: Numeric, N: Size> Table<E, N> {
             result = mean::divide::<E, A, N>(total.values, total.spills, terms);
         }
         let offset = self.view.offset(flat);
-        self.view.data[offset] = Vector::cast_from(result);
+        self.view.data[offset] = narrow_vector::<A, E, N>(result);
         if self.winners.len().comptime() > 0 {
             self.winners.index_mut(0usize)[flat] = total.winners;
         }

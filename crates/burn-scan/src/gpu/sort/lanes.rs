@@ -46,7 +46,7 @@ pub(super) struct Lanes<E: Numeric> {
 
 /// An element's key and its position. Only a type of 64 bits has a `low` word that varies.
 #[derive(CubeType)]
-pub(super) struct Ranked {
+pub(in crate::gpu) struct Ranked {
     pub high: u32,
     pub low: u32,
     pub position: u32,

@@ -7,8 +7,9 @@
 //! | Any other | By the [radix sort](radix) |
 
 pub(super) mod keys;
-mod lanes;
+pub(super) mod lanes;
 mod long;
+pub(super) mod network;
 pub(super) mod radix;
 mod tile;
 mod tournament;

@@ -115,6 +115,12 @@ impl Digit {
     }
 }
 
+/// How many rounds of this cube's tile have any of the `count` keys.
+#[cube]
+fn rounds(count: usize) -> usize {
+    min((count - min(CUBE_POS * TILE, count)).div_ceil(UNITS), ROUNDS)
+}
+
 /// Counts are laid out by digit and then by tile, so that their running sum is where each goes.
 #[cube(launch_unchecked)]
 fn count_digits<I: Numeric, W: Numeric>(
@@ -128,7 +134,7 @@ fn count_digits<I: Numeric, W: Numeric>(
     let histogram = Shared::<[Atomic<u32>]>::new_slice(UNITS);
     histogram[unit].store(0u32);
     sync_cube();
-    for round in 0..ROUNDS {
+    for round in 0..rounds(keys.count) {
         let at = CUBE_POS * TILE + round * UNITS + unit;
         if at < keys.count {
             histogram[digit.of(keys.get::<W>(at))].fetch_add(1u32);
@@ -160,8 +166,14 @@ fn first_place(
             total += counts[unit * tiles + other];
         }
     }
-    // The running sum of the digits' totals, by doubling.
-    let mut running = total;
+    sum_of_earlier_units(total, sums) + before
+}
+
+/// The sum of the `own` values of the units before this one, found by doubling. It ends with a barrier.
+#[cube]
+pub(in crate::gpu) fn sum_of_earlier_units(own: u32, sums: &mut Shared<[u32]>) -> u32 {
+    let unit = UNIT_POS as usize;
+    let mut running = own;
     for level in 0..comptime![UNITS.ilog2() as usize] {
         sums[unit] = running;
         sync_cube();
@@ -170,7 +182,7 @@ fn first_place(
         }
         sync_cube();
     }
-    running - total + before
+    running - own
 }
 
 /// In each round a unit sets its bit in its digit's mask. The bits below its own are its rank.
@@ -191,7 +203,7 @@ fn move_by_digit<I: Numeric, W: Numeric>(
     let masks = Shared::<[Atomic<u32>]>::new_slice(comptime![MASK_WORDS * UNITS]);
     let mut places = Shared::<[u32]>::new_slice(UNITS);
     let mut next_place = first_place(counts, &mut places, tiles, scanned);
-    for round in 0..ROUNDS {
+    for round in 0..rounds(keys.count) {
         let at = CUBE_POS * TILE + round * UNITS + unit;
         let key = keys.get::<W>(min(at, count - 1));
         let own_digit = digit.of(key);

@@ -1,11 +1,11 @@
-//! Sorts short lanes in shared memory, with a bitonic network (Batcher, "Sorting networks and their
-//! applications", 1968). A cube takes as many lanes as fill its tile.
+//! Sorts short lanes in shared memory. A cube takes as many lanes as fill its tile.
 
 use burn_core::tensor::DType;
 use burn_cubecl::tensor::CubeTensor;
 use cubecl::prelude::*;
 
-use super::lanes::{Lanes, Ranked, SortJob};
+use super::lanes::{Lanes, SortJob};
+use super::network::Tile;
 use crate::gpu::limits::{Limits, UNITS, cube_dim};
 use crate::gpu::tensor::{buffer, sequence, types};
 
@@ -70,32 +70,6 @@ struct Level {
     candidates: usize,
 }
 
-#[derive(CubeType)]
-struct Tile {
-    highs: Shared<[u32]>,
-    lows: Sequence<Shared<[u32]>>,
-    positions: Shared<[u32]>,
-}
-
-#[cube]
-impl Tile {
-    fn get(&self, slot: usize) -> Ranked {
-        let mut low = 0u32;
-        if self.lows.len().comptime() > 0 {
-            low = self.lows[0usize][slot];
-        }
-        Ranked { high: self.highs[slot], low, position: self.positions[slot] }
-    }
-
-    fn set(&mut self, slot: usize, ranked: &Ranked) {
-        self.highs[slot] = ranked.high;
-        self.positions[slot] = ranked.position;
-        if self.lows.len().comptime() > 0 {
-            self.lows.index_mut(0usize)[slot] = ranked.low;
-        }
-    }
-}
-
 /// Each lane has `2^width_bits` slots of the tile. Those without a candidate sort last.
 #[cube(launch)]
 fn sort_tiles<E: Numeric, A: Numeric, P: Numeric>(
@@ -108,18 +82,13 @@ fn sort_tiles<E: Numeric, A: Numeric, P: Numeric>(
     #[define(E, A, P)] _types: [ElemType; 3],
 ) {
     let (unit, element) = (UNIT_POS as usize, elem_type_of::<A>());
-    let mut lows = Sequence::<Shared<[u32]>>::new();
-    if comptime![element.size() == 8] {
-        lows.push(Shared::new_slice(tile_len));
-    }
-    let mut tile =
-        Tile { highs: Shared::new_slice(tile_len), lows, positions: Shared::new_slice(tile_len) };
+    let mut tile = Tile::new(tile_len, comptime![element.size() == 8]);
     let first_lane = CUBE_POS * (tile_len.runtime() >> width_bits);
 
     for slot in range_stepped(unit, tile_len, UNITS) {
         let (lane, candidate) =
             (first_lane + (slot >> width_bits), slot & ((1usize << width_bits) - 1));
-        tile.set(slot, &Ranked { high: u32::MAX, low: u32::MAX, position: u32::MAX });
+        tile.clear(slot);
         if lane < lanes.count && candidate < level.candidates {
             let mut entry = candidate;
             if level.chosen.len().comptime() > 0 {
@@ -137,28 +106,12 @@ fn sort_tiles<E: Numeric, A: Numeric, P: Numeric>(
         }
     }
 
-    for merged_bits in 0..width_bits {
-        for step in 0..merged_bits + 1 {
-            sync_cube();
-            // The first step of a merge compares mirrored slots, so every run is ascending.
-            let stride = 1usize << (merged_bits - step);
-            let across = select(step == 0, 2 * stride - 1, stride);
-            for pair in range_stepped(unit, comptime![tile_len / 2], UNITS) {
-                let lower = 2 * pair - (pair & (stride - 1));
-                let (first, second) = (tile.get(lower), tile.get(lower ^ across));
-                if second.precedes(&first) {
-                    tile.set(lower, &second);
-                    tile.set(lower ^ across, &first);
-                }
-            }
-        }
-    }
-    sync_cube();
+    tile.sort(width_bits, tile_len.runtime());
 
     for slot in range_stepped(unit, tile_len, UNITS) {
         let (lane, rank) = (first_lane + (slot >> width_bits), slot & ((1usize << width_bits) - 1));
         if lane < lanes.count && rank < lanes.k {
-            let position = tile.positions[slot];
+            let position = tile.get(slot).position;
             positions[lane * lanes.k + rank] = P::cast_from(position);
             if values.len().comptime() > 0 {
                 values.index_mut(0usize)[lane * lanes.k + rank] =

@@ -1,4 +1,4 @@
-//! A device with no memory, which runs nothing, and hands on each new kernel that is launched.
+//! A device with no memory, which runs nothing, and hands on each launch of a new kernel.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -21,8 +21,14 @@ use cubecl_server::id::KernelId;
 use cubecl_server::memory_management::{ManagedMemoryHandle, StreamMemoryReport};
 use cubecl_server::storage::ManagedResource;
 
-/// A client, and its kernels. Each caller needs an `index_id` of its own.
-pub(super) fn open(index_id: u16) -> (Client, Receiver<Box<dyn CubeKernel>>) {
+pub(super) struct Launch {
+    pub kernel: Box<dyn CubeKernel>,
+    /// The buffers that CubeCL would mark as unreadable if the kernel did not compile.
+    pub at_risk: Vec<BufferBinding>,
+}
+
+/// A client, and its launches. Each caller needs an `index_id` of its own.
+pub(super) fn open(index_id: u16) -> (Client, Receiver<Launch>) {
     let (id, wgpu) = (DeviceId { type_id: u16::MAX, index_id }, CubeDevice::default().client());
     let mut properties = wgpu.properties().clone();
     cubecl_cpp::register_supported_types(&mut properties);
@@ -34,9 +40,13 @@ pub(super) fn open(index_id: u16) -> (Client, Receiver<Box<dyn CubeKernel>>) {
         Arc::default(),
         ContiguousMemoryLayoutPolicy::new(1),
     );
-    let (kernels, received) = channel();
-    let emitter =
-        Emitter { utilities: Arc::new(utilities), pool: Vec::new(), seen: HashSet::new(), kernels };
+    let (launches, received) = channel();
+    let emitter = Emitter {
+        utilities: Arc::new(utilities),
+        pool: Vec::new(),
+        seen: HashSet::new(),
+        launches,
+    };
     (Client::init(id, emitter), received)
 }
 
@@ -46,7 +56,7 @@ struct Emitter {
     /// A handle counts as owned while there is one other, which is a pool's.
     pool: Vec<ManagedMemoryHandle>,
     seen: HashSet<KernelId>,
-    kernels: Sender<Box<dyn CubeKernel>>,
+    launches: Sender<Launch>,
 }
 
 impl Server for Emitter {
@@ -54,12 +64,13 @@ impl Server for Emitter {
         &mut self,
         kernel: Box<dyn CubeKernel>,
         _: CubeCount,
-        _: KernelArguments,
+        arguments: KernelArguments,
         _: StreamId,
         _: LaunchMode,
     ) {
         if self.seen.insert(kernel.id()) {
-            self.kernels.send(kernel).expect("a test that listens");
+            let at_risk = arguments.buffers_written(None).cloned().collect();
+            self.launches.send(Launch { kernel, at_risk }).expect("a test that listens");
         }
     }
 
@@ -114,7 +125,7 @@ impl Server for Emitter {
     fn allocation_mode(&mut self, _: MemoryAllocationMode, _: StreamId) {}
 
     fn start_profile(&mut self, _: StreamId) -> Result<ProfilingToken, ServerError> {
-        unreachable!("nothing is tuned")
+        Ok(ProfilingToken { id: 0 })
     }
 
     fn end_profile(
@@ -122,7 +133,7 @@ impl Server for Emitter {
         _: StreamId,
         _: ProfilingToken,
     ) -> Result<ProfileDuration, ProfileError> {
-        unreachable!("nothing is tuned")
+        Ok(ProfileDuration::new_device_time_maybe(async { None }))
     }
 }
 

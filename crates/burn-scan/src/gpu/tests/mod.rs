@@ -10,6 +10,8 @@ mod planner;
 mod properties;
 #[cfg(feature = "_record")]
 mod recorded;
+mod rounding;
+mod runtimes;
 mod sources;
 #[cfg(feature = "autotune")]
 mod tune;
@@ -42,16 +44,17 @@ fn lanes([outer, len, inner]: [usize; 3]) -> Lanes {
     Lanes::of(&order, None).next().expect("elements")
 }
 
-fn upload(fixture: &Fixture) -> Vec<CubeTensor> {
+fn upload_one(data: &TensorData) -> CubeTensor {
     let device = CubeDevice::default();
-    let tensor = |data: &TensorData| {
-        let handle = device.client().create_from_slice(data.as_bytes());
-        let shape = data.shape().clone();
-        CubeTensor::new_contiguous(device.client(), device.clone(), shape, handle, data.dtype())
-    };
-    let tensors = fixture.inputs.iter().map(tensor).collect();
+    let (handle, shape) =
+        (device.client().create_from_slice(data.as_bytes()), data.shape().clone());
+    CubeTensor::new_contiguous(device.client(), device, shape, handle, data.dtype())
+}
+
+fn upload(fixture: &Fixture) -> Vec<CubeTensor> {
+    let tensors = fixture.inputs.iter().map(upload_one).collect();
     // The device's thread may hold a second handle until it has caught up.
-    device.client().exclusive(|| ()).expect("a working device");
+    CubeDevice::default().client().exclusive(|| ()).expect("a working device");
     tensors
 }
 

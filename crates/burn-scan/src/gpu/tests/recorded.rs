@@ -37,7 +37,7 @@ fn every_recorded_call_is_emitted() {
                 assert!(is_expected, "{}: {line}", refusal.0);
                 true
             });
-            kernels.extend(received.try_iter().map(|kernel| (kernel, has_f64)));
+            kernels.extend(received.try_iter().map(|launch| (launch.kernel, has_f64)));
         }
     }
     assert!(!kernels.is_empty(), "{file:?} has no calls");

@@ -47,7 +47,7 @@ pub(super) fn with_dtype(record: &Record, (from, to): (DType, DType)) -> Option<
     (replaced > 0).then_some(record)
 }
 
-fn tensor(input: &Input, client: &Client) -> CubeTensor {
+pub(super) fn tensor(input: &Input, client: &Client) -> CubeTensor {
     let reach = input.sizes.iter().zip(&input.strides).map(|(size, stride)| size * stride);
     let (bytes, start) = (input.dtype.size(), input.offset as usize);
     let handle = client.empty((start + 1 + reach.sum::<usize>()) * bytes);
@@ -105,7 +105,7 @@ fn a_scan_and_a_sum_at_indices_of_bf16_are_emitted() {
         let record = Record::new(&fixture.call, &upload(&fixture), LARGE_GPU);
         replay(&with_dtype(&record, STAND_INS[0]).expect("halves"), &client).expect("no refusal");
         let emitted =
-            Vec::from_iter(kernels.try_iter().flat_map(|kernel| sources(&*kernel, false)));
+            Vec::from_iter(kernels.try_iter().flat_map(|launch| sources(&*launch.kernel, false)));
         for (extension, bf16) in
             [("cu", "__nv_bfloat16"), ("hip", "__hip_bfloat16"), ("metal", "bfloat")]
         {

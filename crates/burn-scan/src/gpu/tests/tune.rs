@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use burn_core::tensor::{BoolStore, DType};
 
-use super::{are_equal, download, on_cpu, real_limits, run, upload};
+use super::{are_equal, download, emitter, on_cpu, real_limits, run, upload, upload_one};
 use crate::algebra::OperatorId;
 use crate::call::Call;
 use crate::call::fixtures::Fixture;
@@ -58,7 +58,7 @@ fn every_candidate_of_a_scan_gives_the_cpus_results_and_its_trial_changes_no_inp
         let expected = on_cpu(&fixture);
         for_each_candidate(&fixture, EAGER, |place, candidate| {
             tried.insert(place);
-            trial(candidate);
+            assert!(trial(candidate), "{}", candidate.plan);
             assert!(
                 download(candidate.first_input().clone()) == fixture.inputs[0],
                 "{}",
@@ -137,4 +137,14 @@ fn a_class_is_timed_once_and_not_while_a_graph_is_captured() {
     // This ends a capture that never began to record, and says so.
     drop(tensor.client.stop_capture());
     assert_eq!([choose(), choose()], [(2, true), (2, false)]);
+}
+
+/// The emitter's timings are empty, as those of Metal can be.
+#[test]
+#[ignore = "needs a GPU"]
+fn a_class_whose_trials_are_not_measured_takes_the_inferred_plan() {
+    static TUNER: Tuner = Tuner::new(module_path!(), &CANDIDATES);
+    let mut tensor = upload_one(&[0f32].into());
+    tensor.client = emitter::open(2).0;
+    assert_eq!(TUNER.fastest(&tensor, &"class".into(), &|_| true), 0);
 }

@@ -39,6 +39,8 @@ pub(crate) fn option(#[comptime] known: Option<bool>, given: u32) -> bool {
 pub(crate) struct Bindings {
     /// The first input is the first output, and is bound once.
     pub in_place: bool,
+    /// That output is written with the values that it holds already, as a trial in place needs.
+    pub keeps_input: bool,
     /// The operator's outputs that are bound: the first, and how many.
     pub first_output: usize,
     pub outputs: usize,

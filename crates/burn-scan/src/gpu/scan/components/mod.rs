@@ -18,7 +18,7 @@ mod traced;
 pub(crate) use ancestors::Ancestors;
 pub(crate) use config::{Bindings, KernelConfig, Tiling};
 pub(crate) use cube_scan::CubeScan;
-pub(crate) use operands::{Operands, OperandsLaunch};
+pub(crate) use operands::{Inputs, InputsLaunch, Outputs, OutputsLaunch};
 pub(crate) use operator::{ScanOp, State, combine, set_up};
 pub(crate) use position::{ScanShape, ScanShapeLaunch, UnitPosition};
 pub(crate) use prefixes::{append, carry, snapshot};

@@ -9,25 +9,30 @@ use super::stage::Stage;
 use super::traced::{Accumulator, of_position};
 use crate::gpu::view::FlatView;
 
-/// A tensor that is absent takes no binding.
+/// A tensor that is absent takes no binding. The inputs are an argument apart from the outputs, because
+/// CubeCL marks every buffer of a `&mut` argument as unreadable if the kernel does not compile.
 #[derive(CubeType, CubeLaunch)]
-pub(crate) struct Operands<I: Numeric, M: Numeric, O: Numeric, P: Numeric, A: Numeric, N: Size> {
-    pub inputs: Sequence<FlatView<I, N>>,
+pub(crate) struct Inputs<I: Numeric, M: Numeric, A: Numeric, N: Size> {
+    pub narrow: Sequence<FlatView<I, N>>,
     /// Inputs of the accumulator's type, in a call whose others are narrower.
-    pub wide_inputs: Sequence<FlatView<A, N>>,
+    pub wide: Sequence<FlatView<A, N>>,
     pub mask: Sequence<FlatView<M, N>>,
-    pub outputs: Sequence<FlatView<O, N>>,
-    pub positions: Sequence<FlatView<P, N>>,
     pub exclusive: u32,
 }
 
+#[derive(CubeType, CubeLaunch)]
+pub(crate) struct Outputs<O: Numeric, P: Numeric, N: Size> {
+    pub values: Sequence<FlatView<O, N>>,
+    pub positions: Sequence<FlatView<P, N>>,
+}
+
 #[cube]
-impl<I: Numeric, M: Numeric, O: Numeric, P: Numeric, A: Numeric, N: Size>
-    Operands<I, M, O, P, A, N>
-{
-    /// This unit's leaf, when its team's first step is `first_step`.
-    pub fn load(
+impl<I: Numeric, M: Numeric, A: Numeric, N: Size> Inputs<I, M, A, N> {
+    /// This unit's leaf, when its team's first step is `first_step`. A scan in place reads its first
+    /// input from the `outputs`.
+    pub fn load<O: Numeric, P: Numeric>(
         &self,
+        outputs: &Outputs<O, P, N>,
         unit: &UnitPosition,
         first_step: usize,
         stage: &mut Stage,
@@ -41,10 +46,10 @@ impl<I: Numeric, M: Numeric, O: Numeric, P: Numeric, A: Numeric, N: Size>
 
         let mut inputs = Sequence::<Sequence<Accumulator>>::new();
         if bindings.in_place {
-            inputs.push(stage.load::<O, N>(unit, &self.outputs[0usize], first_step));
+            inputs.push(stage.load::<O, N>(unit, &outputs.values[0usize], first_step));
         }
-        let narrow = self.inputs.len().comptime();
-        let wide = self.wide_inputs.len().comptime();
+        let narrow = self.narrow.len().comptime();
+        let wide = self.wide.len().comptime();
         #[unroll]
         for bound in 0..comptime![narrow + wide] {
             let input = comptime![bound + usize::from(bindings.in_place)];
@@ -52,7 +57,7 @@ impl<I: Numeric, M: Numeric, O: Numeric, P: Numeric, A: Numeric, N: Size>
             if comptime![bindings.wide[input]] {
                 inputs.push(self.input::<A>(
                     unit,
-                    &self.wide_inputs[place],
+                    &self.wide[place],
                     first_step,
                     stage,
                     input,
@@ -61,7 +66,7 @@ impl<I: Numeric, M: Numeric, O: Numeric, P: Numeric, A: Numeric, N: Size>
             } else {
                 inputs.push(self.input::<I>(
                     unit,
-                    &self.inputs[place],
+                    &self.narrow[place],
                     first_step,
                     stage,
                     input,
@@ -143,7 +148,10 @@ impl<I: Numeric, M: Numeric, O: Numeric, P: Numeric, A: Numeric, N: Size>
         }
         heads
     }
+}
 
+#[cube]
+impl<O: Numeric, P: Numeric, N: Size> Outputs<O, P, N> {
     /// `results` has the steps of each output that is bound.
     pub fn store(
         &mut self,
@@ -151,16 +159,18 @@ impl<I: Numeric, M: Numeric, O: Numeric, P: Numeric, A: Numeric, N: Size>
         first_step: usize,
         stage: &mut Stage,
         results: &Sequence<Sequence<Accumulator>>,
+        #[comptime] config: KernelConfig,
     ) {
-        let outputs = self.outputs.len().comptime();
+        let outputs = self.values.len().comptime();
         #[unroll]
         for bound in 0..outputs {
             stage.store::<O, N>(
                 unit,
-                self.outputs.index_mut(bound),
+                self.values.index_mut(bound),
                 &results[bound],
                 first_step,
                 false,
+                comptime![bound == 0 && config.bindings.keeps_input],
             );
         }
         if self.positions.len().comptime() > 0 {
@@ -170,6 +180,7 @@ impl<I: Numeric, M: Numeric, O: Numeric, P: Numeric, A: Numeric, N: Size>
                 &results[outputs],
                 first_step,
                 true,
+                false,
             );
         }
     }

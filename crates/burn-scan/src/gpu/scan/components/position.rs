@@ -22,8 +22,6 @@ pub(crate) struct ScanShape {
     pub by_spans: FastDivmod<usize>,
     pub by_per_row: FastDivmod<usize>,
     pub reverse: u32,
-    /// How many steps of each lane are stored: all, or none in a trial.
-    pub stored: usize,
 }
 
 /// A unit's place. Steps count in scan order from the start of its lane.
@@ -76,7 +74,7 @@ impl UnitPosition {
         }
         UnitPosition {
             active: team == wanted,
-            end: select(team == wanted, shape.stored, 0usize),
+            end: select(team == wanted, shape.len, 0usize),
             team_in_cube,
             leaf: unit_pos / tiling.width % tiling.leaves,
             lane,

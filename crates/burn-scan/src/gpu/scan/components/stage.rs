@@ -7,7 +7,8 @@ use super::config::Tiling;
 use super::position::{UnitPosition, in_vectors};
 use super::traced::{Accumulator, to_position};
 use crate::algebra::tree::FAN_OUT;
-use crate::gpu::opaque::opaque;
+use crate::gpu::opaque::zero;
+use crate::gpu::rounding::narrow;
 use crate::gpu::view::FlatView;
 
 define_size!(SlotLen);
@@ -113,7 +114,7 @@ impl Stage {
         bits
     }
 
-    /// Writes this unit's leaf.
+    /// Writes this unit's leaf, or if it `rewrites`, what is there already.
     pub fn store<E: Numeric, N: Size>(
         &mut self,
         unit: &UnitPosition,
@@ -121,6 +122,7 @@ impl Stage {
         values: &Sequence<Accumulator>,
         first_step: usize,
         #[comptime] positions: bool,
+        #[comptime] rewrites: bool,
     ) {
         let tiling = comptime![self.tiling];
         if tiling.staged {
@@ -143,7 +145,7 @@ impl Stage {
                     vector.insert(part, stored::<E>(value, positions));
                 }
                 if vectors[round] < end {
-                    output.data[offsets[round]] = vector;
+                    write::<E, N>(output, offsets[round], vector, rewrites);
                 }
             }
         } else {
@@ -152,7 +154,8 @@ impl Stage {
             #[unroll]
             for step in 0..tiling.leaf_len {
                 if steps[step] < unit.end {
-                    output.data[offsets[step]] = Vector::new(stored::<E>(values[step], positions));
+                    let vector = Vector::new(stored::<E>(values[step], positions));
+                    write::<E, N>(output, offsets[step], vector, rewrites);
                 }
             }
         }
@@ -273,13 +276,20 @@ fn mirrored(
 
 #[cube]
 fn stored<E: Numeric>(value: Accumulator, #[comptime] positions: bool) -> E {
-    let (element, accumulator) = (elem_type_of::<E>(), elem_type_of::<Accumulator>());
-    if positions {
-        E::cast_from(to_position(value))
-    } else if comptime![element.size() < accumulator.size()] {
-        // A compiler could round the last sum straight to the narrow type.
-        E::cast_from(opaque::<Accumulator>(value))
+    if positions { E::cast_from(to_position(value)) } else { narrow::<Accumulator, E>(value) }
+}
+
+#[cube]
+fn write<E: Numeric, N: Size>(
+    output: &mut FlatView<E, N>,
+    offset: usize,
+    vector: Vector<E, N>,
+    #[comptime] rewrites: bool,
+) {
+    if rewrites {
+        // No compiler knows which is chosen, so it keeps both the scan and the store.
+        output.data[offset] = select(zero() == 0, output.data[offset], vector);
     } else {
-        E::cast_from(value)
+        output.data[offset] = vector;
     }
 }

@@ -5,7 +5,7 @@ use cubecl::prelude::*;
 use super::config::KernelConfig;
 use super::cube_scan::CubeScan;
 use super::leaf::{Leaf, by_output};
-use super::operands::Operands;
+use super::operands::{Inputs, Outputs};
 use super::operator::{State, combine, finish, lift};
 use super::position::UnitPosition;
 use super::prefixes::{append, prepend, snapshot};
@@ -45,7 +45,8 @@ impl TileScan {
     /// `above` has the prefixes of the levels above the tile, lowest first.
     pub fn run<I: Numeric, M: Numeric, O: Numeric, P: Numeric, A: Numeric, N: Size>(
         &mut self,
-        operands: &mut Operands<I, M, O, P, A, N>,
+        inputs: &Inputs<I, M, A, N>,
+        outputs: &mut Outputs<O, P, N>,
         unit: &UnitPosition,
         tile: usize,
         above: &Sequence<State>,
@@ -57,10 +58,10 @@ impl TileScan {
         #[unroll(whole)]
         for number in 0..parts {
             let first_step = self.first_step(tile, number);
-            let leaf = self.load::<I, M, O, P, A, N>(&*operands, unit, first_step);
+            let leaf = self.load::<I, M, O, P, A, N>(inputs, &*outputs, unit, first_step);
             let part = self.scan(unit, leaf, total);
             if writes {
-                self.write::<I, M, O, P, A, N>(operands, unit, first_step, &part, above);
+                self.write::<O, P, N>(outputs, unit, first_step, &part, above);
             }
             total = part.total;
         }
@@ -74,12 +75,13 @@ impl TileScan {
 
     pub fn load<I: Numeric, M: Numeric, O: Numeric, P: Numeric, A: Numeric, N: Size>(
         &mut self,
-        operands: &Operands<I, M, O, P, A, N>,
+        inputs: &Inputs<I, M, A, N>,
+        outputs: &Outputs<O, P, N>,
         unit: &UnitPosition,
         first_step: usize,
     ) -> Leaf {
         let config = comptime![self.config];
-        operands.load(unit, first_step, &mut self.stage, config)
+        inputs.load::<O, P>(outputs, unit, first_step, &mut self.stage, config)
     }
 
     /// `seed` is the total of the tile's earlier parts.
@@ -105,9 +107,9 @@ impl TileScan {
         }
     }
 
-    pub fn write<I: Numeric, M: Numeric, O: Numeric, P: Numeric, A: Numeric, N: Size>(
+    pub fn write<O: Numeric, P: Numeric, N: Size>(
         &mut self,
-        operands: &mut Operands<I, M, O, P, A, N>,
+        outputs: &mut Outputs<O, P, N>,
         unit: &UnitPosition,
         first_step: usize,
         part: &ScannedShare,
@@ -120,7 +122,7 @@ impl TileScan {
         append(&mut prefixes, above);
         if comptime![op.operator.signature().has_gain] {
             let steps = replay::scan(&part.leaf, &prefixes, identity, config);
-            operands.store(unit, first_step, &mut self.stage, &by_output(&steps, config));
+            outputs.store(unit, first_step, &mut self.stage, &by_output(&steps, config), config);
         } else {
             let states = prepend(&prefixes, &part.locals, identity, op);
             let mut steps = Sequence::<Sequence<Accumulator>>::new();
@@ -134,7 +136,7 @@ impl TileScan {
                     op,
                 ));
             }
-            operands.store(unit, first_step, &mut self.stage, &by_output(&steps, config));
+            outputs.store(unit, first_step, &mut self.stage, &by_output(&steps, config), config);
         }
     }
 }

@@ -86,7 +86,7 @@ impl<'a> ScanJob<'a> {
             job: self,
             plan: Plan::new(&lanes, self.problem(), self.limits),
             lanes,
-            stores: true,
+            keeps_input: false,
         })
     }
 }

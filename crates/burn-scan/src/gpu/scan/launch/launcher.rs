@@ -10,7 +10,9 @@ use cubecl::prelude::{CubeCount, ElemType, InputScalar, Numeric, Size};
 use super::job::ScanJob;
 use super::plan::Plan;
 use crate::call::layout::Lanes;
-use crate::gpu::scan::components::{Bindings, KernelConfig, OperandsLaunch, ScanShapeLaunch};
+use crate::gpu::scan::components::{
+    Bindings, InputsLaunch, KernelConfig, OutputsLaunch, ScanShapeLaunch,
+};
 use crate::gpu::tensor::{FlatTensor, range, scratch, sequence, types};
 
 /// A job's lanes of one length, and their plan.
@@ -19,8 +21,8 @@ pub(crate) struct Launcher<'a> {
     pub job: &'a ScanJob<'a>,
     pub plan: Plan,
     pub lanes: Lanes,
-    /// False in a trial that must leave the outputs alone.
-    pub stores: bool,
+    /// True in the trial of a scan in place, which stores the input again in place of the results.
+    pub keeps_input: bool,
 }
 
 impl Launcher<'_> {
@@ -42,49 +44,71 @@ impl Launcher<'_> {
         scratch(self.first_input(), len, dtype)
     }
 
+    /// A probe has no work for any cube, but CubeCL would not compile a kernel for an empty grid.
     pub fn grid(&self, cubes: usize) -> CubeCount {
-        self.job.limits.grid(cubes)
+        self.job.limits.grid(cubes.max(1))
     }
 
     pub fn columns(&self) -> usize {
         self.lanes.count * self.lanes.inner
     }
 
-    /// The inputs, and the given outputs.
-    pub(crate) fn bind<I: Numeric, M: Numeric, O: Numeric, P: Numeric, A: Numeric, N: Size>(
-        &self,
-        outputs: Range<usize>,
-    ) -> (OperandsLaunch<I, M, O, P, A, N>, KernelConfig) {
+    fn is_wide(&self, input: &FlatTensor) -> bool {
+        input.tensor.dtype.size() > self.input_dtype().size()
+    }
+
+    /// For a kernel that writes the given outputs.
+    pub(crate) fn config(&self, outputs: Range<usize>) -> KernelConfig {
         let job = self.job;
-        let is_wide = |input: &FlatTensor| input.tensor.dtype.size() > self.input_dtype().size();
+        let in_place = job.in_place && !outputs.is_empty();
         let bindings = Bindings {
-            in_place: job.in_place && !outputs.is_empty(),
+            in_place,
+            keeps_input: in_place && self.keeps_input,
             first_output: outputs.start,
             outputs: outputs.len(),
             evenly_strided: job.evenly_strided,
-            wide: std::array::from_fn(|input| job.values.get(input).is_some_and(is_wide)),
+            wide: std::array::from_fn(|input| {
+                job.values.get(input).is_some_and(|x| self.is_wide(x))
+            }),
         };
-        let (wide, narrow): (Vec<&FlatTensor>, Vec<&FlatTensor>) =
-            job.values[bindings.in_place.into()..].iter().partition(|input| is_wide(input));
-        let is_positions =
-            |output: &usize| job.call.operator.signature().is_position_output(*output);
-        let (positions, outputs): (Vec<usize>, Vec<usize>) = outputs.partition(is_positions);
-        let flat = |output: usize| FlatTensor::new(&job.outputs[output], &job.order);
-        let vector = self.plan.tiling.vector;
-        let operands = OperandsLaunch::new(
-            sequence(narrow.into_iter().map(|input| input.view(vector))),
-            sequence(wide.into_iter().map(|input| input.view(vector))),
-            sequence(job.masks.iter().map(|input| input.view(vector))),
-            sequence(outputs.into_iter().map(|output| flat(output).view(vector))),
-            sequence(positions.into_iter().map(|output| flat(output).view(vector))),
-            job.call.exclusive.into(),
-        );
         let is_large = self.lanes.elements() >= job.limits.tuning.specialised_from;
         let [reverse, exclusive] =
             [job.call.reverse, job.call.exclusive].map(|option| is_large.then_some(option));
         let (op, tiling) = (job.op, self.plan.tiling);
         let chunked = self.lanes.len < self.lanes.row_len;
-        (operands, KernelConfig { op, tiling, bindings, chunked, reverse, exclusive })
+        KernelConfig { op, tiling, bindings, chunked, reverse, exclusive }
+    }
+
+    pub(crate) fn bind_inputs<I: Numeric, M: Numeric, A: Numeric, N: Size>(
+        &self,
+        config: KernelConfig,
+    ) -> InputsLaunch<I, M, A, N> {
+        let (job, vector) = (self.job, config.tiling.vector);
+        let (wide, narrow): (Vec<&FlatTensor>, Vec<&FlatTensor>) =
+            job.values[config.bindings.in_place.into()..].iter().partition(|x| self.is_wide(x));
+        InputsLaunch::new(
+            sequence(narrow.into_iter().map(|input| input.view(vector))),
+            sequence(wide.into_iter().map(|input| input.view(vector))),
+            sequence(job.masks.iter().map(|input| input.view(vector))),
+            job.call.exclusive.into(),
+        )
+    }
+
+    pub(crate) fn bind_outputs<O: Numeric, P: Numeric, N: Size>(
+        &self,
+        config: KernelConfig,
+    ) -> OutputsLaunch<O, P, N> {
+        let (job, vector) = (self.job, config.tiling.vector);
+        let Bindings { first_output, outputs, .. } = config.bindings;
+        let is_positions =
+            |output: &usize| job.call.operator.signature().is_position_output(*output);
+        let (positions, values): (Vec<usize>, Vec<usize>) =
+            (first_output..first_output + outputs).partition(is_positions);
+        let flat = |output: usize| FlatTensor::new(&job.outputs[output], &job.order);
+        OutputsLaunch::new(
+            sequence(values.into_iter().map(|output| flat(output).view(vector))),
+            sequence(positions.into_iter().map(|output| flat(output).view(vector))),
+        )
     }
 
     /// Of the inputs, the mask, the outputs, the positions and the accumulator.
@@ -102,7 +126,6 @@ impl Launcher<'_> {
         let Lanes { count, len, inner, per_row, row_len, first } = self.lanes;
         let Plan { spans, tiles_per_span, .. } = self.plan;
         let reverse = self.job.call.reverse.into();
-        let stored = if self.stores { len } else { 0 };
         ScanShapeLaunch::new(
             count,
             count * spans * inner,
@@ -117,7 +140,6 @@ impl Launcher<'_> {
             spans,
             per_row,
             reverse,
-            stored,
         )
     }
 }

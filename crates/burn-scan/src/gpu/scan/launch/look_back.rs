@@ -36,7 +36,7 @@ pub(crate) fn reset(launcher: &Launcher, span_totals: &CubeTensor, words: usize)
 }
 
 pub(crate) fn attempt(launcher: &Launcher, span_totals: &CubeTensor, stalls: &CubeTensor) {
-    let (operands, config) = launcher.bind(0..1);
+    let config = launcher.config(0..1);
     let [lowest, highest] = launcher.range();
     let tuning = launcher.job.limits.tuning;
     // SAFETY: the tensors are accessed as in `scan_spans`, `span_totals` only at nodes that exist,
@@ -48,7 +48,8 @@ pub(crate) fn attempt(launcher: &Launcher, span_totals: &CubeTensor, stalls: &Cu
             config.tiling.cube_dim(),
             config.tiling.vector,
             config.op.state_size(),
-            operands,
+            launcher.bind_inputs(config),
+            launcher.bind_outputs(config),
             TileStateLaunch::new(buffer(span_totals), buffer(stalls), tuning.max_polls),
             launcher.shape(),
             launcher.plan.cubes,
@@ -62,7 +63,7 @@ pub(crate) fn attempt(launcher: &Launcher, span_totals: &CubeTensor, stalls: &Cu
 }
 
 fn fallback(launcher: &Launcher, span_totals: &CubeTensor, stalls: &CubeTensor) {
-    let (operands, config) = launcher.bind(0..1);
+    let config = launcher.config(0..1);
     let [lowest, highest] = launcher.range();
     let cubes = launcher.plan.cubes.min(launcher.job.limits.tuning.fallback_cubes);
     // SAFETY: as for `scan_spans`, since the list holds only cubes of the plan.
@@ -73,7 +74,8 @@ fn fallback(launcher: &Launcher, span_totals: &CubeTensor, stalls: &CubeTensor) 
             config.tiling.cube_dim(),
             config.tiling.vector,
             config.op.state_size(),
-            operands,
+            launcher.bind_inputs(config),
+            launcher.bind_outputs(config),
             FlatTensor::list(span_totals).view(1),
             buffer(stalls),
             launcher.shape(),

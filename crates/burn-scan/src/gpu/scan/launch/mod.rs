@@ -4,6 +4,8 @@ pub(crate) mod job;
 pub(crate) mod launcher;
 pub(crate) mod look_back;
 pub(crate) mod plan;
+#[cfg(feature = "autotune")]
+mod probe;
 pub(crate) mod spans;
 #[cfg(feature = "autotune")]
 pub(crate) mod tune;

@@ -37,7 +37,7 @@ pub(crate) struct Problem {
     pub fixed_order: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Strategy {
     /// Each lane is one span: one launch.
     WholeLanes,

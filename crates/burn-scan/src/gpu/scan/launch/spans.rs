@@ -66,10 +66,11 @@ fn launch_spans(
     outputs: Option<Range<usize>>,
 ) {
     let reduces = outputs.is_none();
-    let (operands, config) = launcher.bind(outputs.unwrap_or_default());
+    let config = launcher.config(outputs.unwrap_or_default());
     let [lowest, highest] = launcher.range();
     // SAFETY: a unit clamps every step into its lane, the lanes lie within the tensors, and the
-    // tensors were checked to lie within their buffers. Each team has a state in `span_totals`.
+    // tensors were checked to lie within their buffers. A probe has no tiles, and so
+    // accesses no tensor. Each team has a state in `span_totals`.
     unsafe {
         scan_spans::launch_unchecked(
             launcher.client(),
@@ -77,7 +78,8 @@ fn launch_spans(
             config.tiling.cube_dim(),
             config.tiling.vector,
             config.op.state_size(),
-            operands,
+            launcher.bind_inputs(config),
+            launcher.bind_outputs(config),
             sequence(span_totals.map(|span_totals| FlatTensor::list(span_totals).view(1))),
             launcher.shape(),
             lowest,

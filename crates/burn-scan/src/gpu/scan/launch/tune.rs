@@ -1,11 +1,12 @@
 //! Chooses a scan's plan by timing it.
 //!
 //! A trial is the call itself, so it needs no tensors of its own. Where the output takes the
-//! input's place, the trial stores nothing.
+//! input's place, the trial stores the input again, which moves as many bytes as the call would.
 
 use super::launch;
 use super::launcher::Launcher;
 use super::plan::{Plan, Strategy};
+use super::probe::is_rejected;
 use super::spans::totals_len;
 use crate::algebra::dtype::is_integer;
 use crate::gpu::limits::Limits;
@@ -39,14 +40,17 @@ fn look_back(tuning: Tuning, lag: usize) -> Tuning {
     Tuning { uncached_cubes: 0, lag, ..split(tuning) }
 }
 
-/// `inferred`, with the plan that is fastest for its class of calls.
+/// `inferred`, with the plan that is fastest for its class of calls, or else with one that the device compiles.
 pub(crate) fn fastest(inferred: Launcher) -> Launcher {
     let candidates = candidates(inferred);
     if candidates.iter().flatten().count() < 2 {
         return inferred;
     }
-    let run = |place: usize| candidates[place].map(trial).is_some();
-    candidates[TUNER.fastest(inferred.first_input(), &class(&inferred), &run)].unwrap_or(inferred)
+    let run = |place: usize| candidates[place].is_some_and(trial);
+    let winner = candidates[TUNER.fastest(inferred.first_input(), &class(&inferred), &run)];
+    // The calls of one class can differ in their kernels, and a trial in place has kernels of its own.
+    let mut in_order = winner.into_iter().chain(candidates.iter().copied().flatten());
+    in_order.find(|candidate| !is_rejected(candidate)).unwrap_or(inferred)
 }
 
 /// The plan of each candidate, but for those that repeat an earlier one or need more memory.
@@ -66,8 +70,10 @@ pub(crate) fn candidates(inferred: Launcher) -> Vec<Option<Launcher>> {
     found
 }
 
-pub(crate) fn trial(candidate: Launcher) {
-    launch(&Launcher { stores: !candidate.job.in_place, ..candidate });
+/// Returns false, and launches nothing, if the device rejects one of the trial's kernels.
+pub(crate) fn trial(candidate: Launcher) -> bool {
+    let trial = Launcher { keeps_input: true, ..candidate };
+    (!is_rejected(&trial)).then(|| launch(&trial)).is_some()
 }
 
 /// Whether every plan gives the same bits.

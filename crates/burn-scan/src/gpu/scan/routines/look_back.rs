@@ -12,7 +12,7 @@
 use cubecl::prelude::*;
 
 use crate::gpu::scan::components::{
-    ABSENT, Ancestors, KernelConfig, Operands, ScanShape, TileScan, TileState, UnitPosition,
+    ABSENT, Ancestors, Inputs, KernelConfig, Outputs, ScanShape, TileScan, TileState, UnitPosition,
     set_up, span_totals,
 };
 use crate::gpu::view::FlatView;
@@ -37,7 +37,8 @@ pub(crate) fn look_back<
     N: Size,
     F: Size,
 >(
-    operands: &mut Operands<I, M, O, P, A, N>,
+    inputs: &Inputs<I, M, A, N>,
+    outputs: &mut Outputs<O, P, N>,
     tile_state: &mut TileState,
     shape: &ScanShape,
     cubes: usize,
@@ -54,8 +55,14 @@ pub(crate) fn look_back<
     // Totals this cube's own tiles, and publishes the totals.
     if CUBE_POS < cubes {
         let unit = UnitPosition::new(shape, CUBE_POS, config);
-        let total =
-            tile_scan.run::<I, M, O, P, A, N>(operands, &unit, unit.span, &Sequence::new(), false);
+        let total = tile_scan.run::<I, M, O, P, A, N>(
+            inputs,
+            outputs,
+            &unit,
+            unit.span,
+            &Sequence::new(),
+            false,
+        );
         ancestors.publish(&*tile_state, shape, &unit, total);
     }
     // Scans the tiles of the cube `lag` behind. Their loads travel together with the first polls.
@@ -68,7 +75,7 @@ pub(crate) fn look_back<
         #[unroll(whole)]
         for number in 0..config.tiling.parts {
             let first_step = tile_scan.first_step(unit.span, number);
-            let leaf = tile_scan.load::<I, M, O, P, A, N>(&*operands, &unit, first_step);
+            let leaf = tile_scan.load::<I, M, O, P, A, N>(inputs, &*outputs, &unit, first_step);
             if number == 0 {
                 ancestors.receive(&*tile_state, shape, &unit, &polled);
             }
@@ -80,7 +87,7 @@ pub(crate) fn look_back<
                 lists = stalled && UNIT_POS == 0;
             }
             let above = ancestors.prefixes(&unit);
-            tile_scan.write::<I, M, O, P, A, N>(operands, &unit, first_step, &part, &above);
+            tile_scan.write::<O, P, N>(outputs, &unit, first_step, &part, &above);
             total = part.total;
         }
         if lists {
@@ -100,7 +107,8 @@ pub(crate) fn scan_stalled<
     N: Size,
     F: Size,
 >(
-    operands: &mut Operands<I, M, O, P, A, N>,
+    inputs: &Inputs<I, M, A, N>,
+    outputs: &mut Outputs<O, P, N>,
     span_totals: &FlatView<A, F>,
     stalls: &[u32],
     shape: &ScanShape,
@@ -122,6 +130,6 @@ pub(crate) fn scan_stalled<
         let unit = UnitPosition::new(shape, stalls[entry + 1] as usize, config);
         let above =
             span_totals::prefixes::<A, F>(span_totals, shape, &unit, tiling.levels_above_span);
-        tile_scan.run::<I, M, O, P, A, N>(operands, &unit, unit.span, &above, true);
+        tile_scan.run::<I, M, O, P, A, N>(inputs, outputs, &unit, unit.span, &above, true);
     }
 }

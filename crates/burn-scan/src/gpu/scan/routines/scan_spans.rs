@@ -3,7 +3,7 @@
 use cubecl::prelude::*;
 
 use crate::gpu::scan::components::{
-    KernelConfig, Operands, ScanShape, State, TileScan, UnitPosition, append, carry, set_up,
+    Inputs, KernelConfig, Outputs, ScanShape, State, TileScan, UnitPosition, append, carry, set_up,
     snapshot, span_totals,
 };
 use crate::gpu::view::FlatView;
@@ -19,7 +19,8 @@ pub(crate) fn scan_spans<
     N: Size,
     F: Size,
 >(
-    operands: &mut Operands<I, M, O, P, A, N>,
+    inputs: &Inputs<I, M, A, N>,
+    outputs: &mut Outputs<O, P, N>,
     span_totals: &mut Sequence<FlatView<A, F>>,
     shape: &ScanShape,
     lowest: InputScalar,
@@ -60,8 +61,14 @@ pub(crate) fn scan_spans<
             above.push(snapshot(within_span[level]));
         }
         append(&mut above, &above_span);
-        let total =
-            tile_scan.run::<I, M, O, P, A, N>(operands, &unit, number, &above, comptime![!reduces]);
+        let total = tile_scan.run::<I, M, O, P, A, N>(
+            inputs,
+            outputs,
+            &unit,
+            number,
+            &above,
+            comptime![!reduces],
+        );
         carry(&mut within_span, total, turn, identity, levels_in_span, op);
     }
     if reduces {
