@@ -2,29 +2,28 @@
 
 use anyhow::{Context, Result, ensure};
 use burn::tensor::{Device, read_sync};
-use report::{Bits, HEADINGS};
+use report::{Row, WORKLOADS};
 
 pub fn run() -> Result<()> {
     let (device, setup) = Device::wgpu_options().init_with_setup().context("cannot open a GPU")?;
     let adapter = setup.adapter.get_info();
-    let shaders = if cfg!(feature = "vulkan") { "vulkan" } else { "wgpu" };
-    println!("### burn-scan {} on {}\n", env!("CARGO_PKG_VERSION"), adapter.name);
-    println!("- Adapter: {:?}, through {:?}", adapter.device_type, adapter.backend);
-    println!("- Driver: {} {}", adapter.driver, adapter.driver_info);
-    println!("- Cargo feature: `{shaders}`\n");
-    println!("| {} |", HEADINGS.join(" | "));
-    println!("|---|---|---|--:|--:|--:|---|");
-
-    let mut differs = false;
-    read_sync(report::run(
-        &device,
-        setup.device.limits().max_storage_buffer_binding_size,
-        |row| {
-            println!("| {} |", row.cells().join(" | "));
-            differs |= row.figures.is_some_and(|figures| figures.bits == Bits::Different);
-            Ok(())
-        },
-    ))?;
-    ensure!(!differs, "a result differs from the CPU's");
+    let facts = [
+        ("Adapter", format!("{} ({:?}, {:?})", adapter.name, adapter.device_type, adapter.backend)),
+        ("Driver", format!("{} {}", adapter.driver, adapter.driver_info)),
+        ("Cargo feature", if cfg!(feature = "vulkan") { "vulkan" } else { "wgpu" }.into()),
+    ];
+    // The verdict comes first and needs every row, so until then the rows go to the standard error.
+    let show_progress = |rows: &[Row]| {
+        let cells = rows[rows.len() - 1].cells();
+        eprintln!("{} of {}: {}", rows.len(), WORKLOADS.len(), cells.join(" | "));
+        Ok(())
+    };
+    let buffer_bytes = setup.device.limits().max_storage_buffer_binding_size;
+    let rows = read_sync(report::run(&device, buffer_bytes, show_progress))?;
+    println!("{}", report::markdown(&facts, &rows));
+    ensure!(
+        !rows.iter().any(Row::is_wrong),
+        "a workload failed, or its result differs from the CPU's"
+    );
     Ok(())
 }

@@ -27,12 +27,13 @@ impl Log for Plans {
     fn flush(&self) {}
 }
 
-/// The first plan that `call` logs. Any others are those of its parts.
-pub async fn of<T>(device: &Device, call: impl FnOnce() -> T) -> Result<String> {
+/// The result of `call`, and the first plan that it logs. Any others are those of its parts.
+pub async fn of<T>(device: &Device, call: impl FnOnce() -> T) -> Result<(T, String)> {
     LISTEN.call_once(|| log::set_logger(&PLANS).expect("the only logger"));
     log::set_max_level(LevelFilter::Debug);
-    let _result = call();
-    finish(device).await?;
+    let result = call();
+    let finished = finish(device).await;
     log::set_max_level(LevelFilter::Off);
-    Ok(PLANS.0.lock().expect("no logger panics").drain(..).next().unwrap_or_default())
+    let plan = PLANS.0.lock().expect("no logger panics").drain(..).next();
+    finished.map(|()| (result, plan.unwrap_or_default()))
 }

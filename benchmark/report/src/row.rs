@@ -2,65 +2,77 @@
 
 use serde::Serialize;
 
-pub const HEADINGS: [&str; 7] =
-    ["workload", "shape", "plan", "ms", "share of a copy", "ratio to Burn", "same bits as the CPU"];
+use crate::agreement::Agreement;
+use crate::comparison::{Comparison, Speed, Winner};
+
+pub const HEADINGS: [&str; 7] = [
+    "workload",
+    "speed against Burn",
+    "result against the CPU",
+    "shape",
+    "ms",
+    "share of a copy",
+    "plan",
+];
 
 #[derive(Serialize)]
 pub struct Row {
     pub workload: &'static str,
-    /// None if the device lacks the dtype.
+    /// None if the device lacks the dtype, or if the workload failed.
     pub figures: Option<Figures>,
+    pub failure: Option<String>,
 }
 
 #[derive(Serialize)]
 pub struct Figures {
     pub shape: [usize; 3],
     pub plan: String,
-    pub ms: f64,
-    /// Of a copy's speed.
-    pub share: f64,
-    pub burn: Option<BurnFigures>,
-    pub bits: Bits,
-}
-
-#[derive(Serialize)]
-pub struct BurnFigures {
-    pub shape: [usize; 3],
-    /// Burn's time over ours, at that shape.
-    pub ratio: f64,
-    /// Of a copy's speed, at that shape.
-    pub share: f64,
-}
-
-/// How a result compares with flex's.
-#[derive(Clone, Copy, PartialEq, Serialize)]
-pub enum Bits {
-    Same,
-    Different,
-    NotPromised,
-    OnTheCpu,
+    pub speed: Speed,
+    /// None if Burn has no such operator. Its shape may be a smaller one.
+    pub comparison: Option<Comparison>,
+    /// None on the CPU itself.
+    pub agreement: Option<Agreement>,
 }
 
 impl Row {
+    /// Whether the workload failed, or gave another result than the CPU.
+    pub fn is_wrong(&self) -> bool {
+        let agreement = self.figures.as_ref().and_then(|figures| figures.agreement);
+        self.failure.is_some() || agreement == Some(Agreement::Differs)
+    }
+
     /// One for each of [`HEADINGS`].
     pub fn cells(&self) -> [String; HEADINGS.len()] {
-        let Some(Figures { shape, plan, ms, share, burn, bits }) = &self.figures else {
-            return [self.workload, "the adapter lacks this dtype", "", "", "", "", ""]
-                .map(String::from);
+        let Some(Figures { shape, plan, speed, comparison, agreement }) = &self.figures else {
+            let reason =
+                if self.failure.is_some() { "FAILED" } else { "the adapter lacks this dtype" };
+            return [self.workload, reason, "", "", "", "", ""].map(String::from);
         };
-        let ratio = match burn {
-            Some(burn) if burn.shape == *shape => format!("{}×", digits(burn.ratio, 2)),
-            Some(burn) => format!("{}× at {:?}", digits(burn.ratio, 2), burn.shape),
-            None => "Burn has none".into(),
+        let ratio = comparison.as_ref().map_or("Burn has none".into(), |comparison| {
+            let winner = match comparison.winner {
+                Winner::Ours => "faster",
+                Winner::Burn => "slower",
+                Winner::Neither => "within the noise",
+            };
+            let at = (comparison.shape != *shape).then(|| format!(" at {:?}", comparison.shape));
+            format!("{}× ({winner}){}", digits(comparison.ratio(), 2), at.unwrap_or_default())
+        });
+        let agreement = match agreement {
+            Some(Agreement::SameBits) => "same bits",
+            Some(Agreement::WithinRounding) => "within rounding",
+            Some(Agreement::Differs) => "DIFFERS",
+            None => "this is the CPU",
         };
-        let bits = match bits {
-            Bits::Same => "yes",
-            Bits::Different => "NO",
-            Bits::NotPromised => "not promised",
-            Bits::OnTheCpu => "this is the CPU",
-        };
-        let (shape, ms, share) = (format!("{shape:?}"), digits(*ms, 3), format!("{share:.2}"));
-        [self.workload.into(), shape, plan.clone(), ms, share, ratio, bits.into()]
+        let [ms, share] = [digits(speed.ms, 3), digits(speed.share, 2)];
+        [
+            self.workload.into(),
+            ratio,
+            agreement.into(),
+            format!("{shape:?}"),
+            ms,
+            share,
+            plan.clone(),
+        ]
     }
 }
 

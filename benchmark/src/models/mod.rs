@@ -54,7 +54,7 @@ pub const BUILT_IN: Operators = Operators {
         CrossEntropyLossConfig::new().init(&logits.device()).forward(logits, labels)
     },
     convolve: delta::padded_convolution,
-    attend: delta::chunked_delta_rule,
+    attend: report::chunked_delta_rule,
 };
 
 pub trait Model: Module + 'static {

@@ -3,11 +3,10 @@
 use anyhow::Result;
 use burn::tensor::Tensor;
 use burn_scan::{LinearAttention, linear_attention};
-use report::duplicate;
 use report::side::Side;
+use report::{chunked_delta_rule, duplicate};
 
 use crate::bench::{Bench, tracked};
-use crate::models::delta::chunked_delta_rule;
 use crate::models::{BUILT_IN, BURN_SCAN};
 use crate::peers::Request;
 use crate::table::{KEPT, Row};

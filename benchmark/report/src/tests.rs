@@ -1,0 +1,70 @@
+//! What the report concludes from given times and results.
+
+use burn::tensor::TensorData;
+
+use crate::agreement::Agreement;
+use crate::comparison::Comparison;
+use crate::row::{Figures, Row};
+use crate::{markdown, verdict};
+
+fn row(workload: &'static str, ours: &[f64], burn: &[f64], agreement: Agreement) -> Row {
+    let comparison = Comparison::new([1, 8, 1], ours, burn, 1.);
+    let figures = Figures {
+        shape: [1, 64, 1],
+        plan: String::new(),
+        speed: comparison.ours,
+        comparison: Some(comparison),
+        agreement: Some(agreement),
+    };
+    Row { workload, figures: Some(figures), failure: None }
+}
+
+#[test]
+fn a_side_wins_only_if_each_of_its_rounds_is_clearly_ahead() {
+    let rows = [
+        row("clear", &[1., 1.2, 1.1], &[2.2, 2., 2.4], Agreement::SameBits),
+        row("behind", &[4.], &[1.], Agreement::SameBits),
+        row("close", &[1., 1., 1.], &[1.04, 1.04, 1.04], Agreement::SameBits),
+        row("noisy", &[1., 3., 1.], &[2., 2., 2.], Agreement::WithinRounding),
+    ];
+    let ratios =
+        ["2.0× (faster)", "0.25× (slower)", "1.0× (within the noise)", "2.0× (within the noise)"];
+    for (row, ratio) in rows.iter().zip(ratios) {
+        assert_eq!(row.cells()[1], format!("{ratio} at [1, 8, 1]"));
+    }
+    assert_eq!(
+        verdict(&rows),
+        "burn-scan is faster than Burn on 1 of 4 workloads, slower on 1, and within the noise on 2. \
+         The bits equal the CPU's in all 3 workloads that promise it, and the other 1 results agree within rounding."
+    );
+}
+
+#[test]
+fn a_result_agrees_only_if_every_element_does() {
+    let of = |got: [f32; 2], exact: bool| {
+        Agreement::of(&TensorData::from(got), &TensorData::from([0f32, 1.]), exact)
+    };
+    assert_eq!(of([-0., 1.], true), Agreement::SameBits);
+    assert_eq!(of([0., 1f32.next_up()], true), Agreement::Differs);
+    assert_eq!(of([0., 1f32.next_up()], false), Agreement::WithinRounding);
+    assert_eq!(of([0.001, 1.], false), Agreement::Differs);
+    assert_eq!(of([f32::NAN, 1.], false), Agreement::Differs);
+}
+
+#[test]
+fn the_markdown_names_what_went_wrong_and_keeps_a_drivers_words_as_text() {
+    let rows = [
+        row("long", &[1.], &[2.], Agreement::Differs),
+        Row { workload: "tall", figures: None, failure: Some("no\n# shader".into()) },
+    ];
+    assert!(rows.iter().all(Row::is_wrong));
+    let text = markdown(&[("Adapter", "<b>``GPU` | [x](y)".into())], &rows);
+    for expected in [
+        "These workloads FAILED: tall.",
+        "These results DIFFER from the CPU's: long.",
+        "\n- Adapter: ``` <b>``GPU` | [x](y) ```\n",
+        "\n- Failed, tall: ` no # shader `\n",
+    ] {
+        assert!(text.contains(expected), "{expected:?} is not in {text}");
+    }
+}
