@@ -6,6 +6,7 @@ mod training;
 use anyhow::{Context, Result, anyhow};
 use burn::tensor::{Device, Int, Tensor};
 use js_sys::Function;
+use report::{Row, Workload};
 use serde::Serialize;
 use wasm_bindgen::prelude::*;
 
@@ -40,7 +41,7 @@ impl Backend {
         Self { device: Device::flex(), buffer_bytes: u64::MAX }
     }
 
-    /// `[output, gradient]` of one of [`operator_names`], on `values` as two rows.
+    /// The results of one of the operators in [`contents`], on `values` as two rows.
     pub async fn evaluate(&self, name: &str, values: Vec<f32>) -> Result<JsValue, JsError> {
         let results = operators::evaluate(name, values, &self.device).await.map_err(to_js)?;
         Ok(serde_wasm_bindgen::to_value(&results)?)
@@ -53,10 +54,17 @@ impl Backend {
         Ok(burn_scan::check_indices_async(&indices, len).await?)
     }
 
-    /// Calls `on_row` with `[row, cells]` for each workload of the benchmark's report.
-    pub async fn report(&self, on_row: &Function) -> Result<(), JsError> {
-        let send = |row: report::Row| call(on_row, &(&row, row.cells()));
-        report::run(&self.device, self.buffer_bytes, send).await.map_err(to_js)
+    /// Runs the benchmark's report, and after each workload calls `on_report` with all of it so far.
+    pub async fn report(&self, on_report: &Function) -> Result<(), JsError> {
+        let send = |rows: &[Row]| {
+            let shown = rows.iter().map(|row| ShownRow {
+                row,
+                cells: row.cells().into(),
+                is_wrong: row.is_wrong(),
+            });
+            call(on_report, &Report { verdict: report::verdict(rows), rows: shown.collect() })
+        };
+        report::run(&self.device, self.buffer_bytes, send).await.map(drop).map_err(to_js)
     }
 
     /// Calls `on_loss` after each step.
@@ -65,14 +73,36 @@ impl Backend {
     }
 }
 
-#[wasm_bindgen(js_name = operatorNames)]
-pub fn operator_names() -> Vec<String> {
-    operators::ALL.map(|(name, _)| name.into()).into()
+#[derive(Serialize)]
+struct Report<'a> {
+    verdict: String,
+    rows: Vec<ShownRow<'a>>,
 }
 
-#[wasm_bindgen(js_name = reportHeadings)]
-pub fn report_headings() -> Vec<String> {
-    report::HEADINGS.map(String::from).into()
+#[derive(Serialize)]
+struct ShownRow<'a> {
+    row: &'a Row,
+    cells: Vec<String>,
+    is_wrong: bool,
+}
+
+#[derive(Serialize)]
+struct Contents {
+    version: &'static str,
+    operators: Vec<&'static str>,
+    workloads: &'static [Workload],
+    headings: &'static [&'static str],
+}
+
+/// What this build can check and time.
+#[wasm_bindgen]
+pub fn contents() -> Result<JsValue, JsError> {
+    Ok(serde_wasm_bindgen::to_value(&Contents {
+        version: report::VERSION,
+        operators: operators::ALL.map(|(name, _)| name).into(),
+        workloads: &report::WORKLOADS,
+        headings: &report::HEADINGS,
+    })?)
 }
 
 fn call(callback: &Function, argument: &impl Serialize) -> Result<()> {

@@ -10,5 +10,5 @@ fn main() -> Result<()> {
     };
     let mut bindgen = Bindgen::new();
     bindgen.input_path(module).web(true)?.omit_default_module_path(false).remove_name_section(true);
-    bindgen.generate(folder)
+    bindgen.typescript(true).generate(folder)
 }
