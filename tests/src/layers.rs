@@ -18,7 +18,15 @@ const LAYERS: [(&str, &[&str]); 9] = [
     ),
     (
         "gpu/scan/components",
-        &["gpu::float_bits", "gpu::limits", "gpu::math", "gpu::opaque", "gpu::view", "algebra"],
+        &[
+            "gpu::float_bits",
+            "gpu::limits",
+            "gpu::math",
+            "gpu::opaque",
+            "gpu::rounding",
+            "gpu::view",
+            "algebra",
+        ],
     ),
     ("gpu", &["call", "algebra"]),
     ("call", &["algebra"]),
