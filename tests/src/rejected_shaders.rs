@@ -69,12 +69,14 @@ fn run(as_a_card: bool, variable: &str, folder: &Path) -> Option<String> {
     printed_in_own_process(&variables, scan_twice)
 }
 
+/// The scan's shaders, which are those with a barrier. wgpu has its own, and opens no device without them.
 fn shaders_used(as_a_card: bool) -> Option<BTreeSet<OsString>> {
     let folder = tempfile::tempdir().expect("a folder");
     run(as_a_card, "MESA_SHADER_DUMP_PATH", folder.path())?;
-    let files =
-        fs::read_dir(&folder).expect("a folder").map(|file| file.expect("a file").file_name());
-    Some(files.filter(|name| name.to_string_lossy().starts_with("CS_")).collect())
+    let files = fs::read_dir(&folder).expect("a folder").map(|file| file.expect("a file"));
+    let scans =
+        files.filter(|file| fs::read_to_string(file.path()).expect("text").contains("barrier()"));
+    Some(scans.map(|file| file.file_name()).collect())
 }
 
 fn run_without<'a>(shaders: impl IntoIterator<Item = &'a OsString>) -> String {
