@@ -107,7 +107,7 @@ class PageTest(unittest.TestCase):
         steps, first, last = map(float, re.findall(r"\d+(?:\.\d+)?", page.inner_text("#training")))
         self.assertEqual(steps, 30)
         self.assertLess(last, 0.9 * first)
-        self.assertNotRegex(page.inner_text("body"), "NaN|Infinity|undefined|FAILED|DIFFER")
+        self.assertNotRegex(page.inner_text("body"), "NaN|Infinity|undefined|FAILED|DIFFER|, 0 ms")
         self.check_speeds(page)
 
         markdown = self.copy(page)

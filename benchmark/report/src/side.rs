@@ -12,6 +12,8 @@ const GPU_BATCH: usize = 10;
 /// A call this slow is timed once.
 pub const SLOW_MS: f64 = 400.;
 const SAMPLING: Duration = Duration::from_millis(40);
+/// A browser's clock may tick only once in a millisecond, so there a sample must last for several ticks.
+const SHORTEST_SAMPLE_MS: f64 = if cfg!(target_family = "wasm") { 5. } else { 0. };
 
 /// The timed part. Its result is dropped after the clock stops.
 type Call<'a> = Box<dyn FnOnce() -> Box<dyn Any> + 'a>;
@@ -37,7 +39,6 @@ impl<'a> Side<'a> {
 
     /// Median milliseconds. A GPU gets a batch of calls between two waits, which hides its latency.
     pub async fn time(&self, device: &Device, is_gpu: bool) -> Result<f64> {
-        let batch = if is_gpu { GPU_BATCH } else { 1 };
         let sample = async |batch: usize| -> Result<f64> {
             let calls: Vec<Call> = (0..batch).map(|_| (self.prepare)()).collect();
             finish(device).await?;
@@ -59,9 +60,15 @@ impl<'a> Side<'a> {
         if once > SLOW_MS {
             return Ok(once);
         }
+        let mut batch = if is_gpu && once <= 20. { GPU_BATCH } else { 1 };
         let (start, mut samples) = (Instant::now(), Vec::new());
         while samples.len() < 3 || start.elapsed() < SAMPLING {
-            samples.push(sample(if once > 20. { 1 } else { batch }).await?);
+            let ms = sample(batch).await?;
+            if ms * batch as f64 >= SHORTEST_SAMPLE_MS {
+                samples.push(ms);
+            } else {
+                batch *= 2;
+            }
         }
         Ok(median(samples))
     }
