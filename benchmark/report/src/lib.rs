@@ -16,7 +16,7 @@ mod workloads;
 use anyhow::{Context, Result};
 use burn::tensor::{Device, Tensor};
 
-use agreement::Agreement;
+use agreement::{Agreement, is_burn_right};
 use case::{Case, Operator};
 pub use chunked::chunked_delta_rule;
 use comparison::{Comparison, Speed};
@@ -73,9 +73,10 @@ async fn measure(
     let agreement =
         if is_gpu(device) { Some(Agreement::check(&case, output).await?) } else { None };
     let comparison = match case.burn {
-        Some(burn) => Some(compare(device, burn, elements, make).await?),
+        Some(burn) => compare(device, burn, elements, make).await?,
         None => None,
     };
+    let burn_is_wrong = case.burn.is_some() && comparison.is_none();
     let speed = match &comparison {
         Some(comparison) if comparison.shape == case.shape() => comparison.ours,
         _ => {
@@ -84,7 +85,7 @@ async fn measure(
             Speed::new(&ours, median(copy) * traffic)
         }
     };
-    Ok(Some(Figures { shape: case.shape(), plan, speed, comparison, agreement }))
+    Ok(Some(Figures { shape: case.shape(), plan, speed, comparison, burn_is_wrong, agreement }))
 }
 
 /// The first power of two for which `time` reaches `enough_ms`, or else `most`.
@@ -100,20 +101,23 @@ async fn grow(
     Ok(elements)
 }
 
-/// Every side takes the same shape, which may be smaller than that of `elements`.
+/// Every side takes the same shape, which may be smaller than that of `elements`. Gives none if Burn's result is wrong.
 async fn compare(
     device: &Device,
     burn: Operator,
     elements: usize,
     make: impl Fn(usize) -> Option<Case>,
-) -> Result<Comparison> {
+) -> Result<Option<Comparison>> {
     let make = |size: usize| make(size).context("a workload exists at every size");
     let time = async |size: usize| call(&make(size)?, burn).time(device, is_gpu(device)).await;
     let case = make(grow(elements, BURN_MS, time).await?)?;
+    if !is_burn_right(&case, burn).await? {
+        return Ok(None);
+    }
     let traffic = case.traffic(&(case.ours)(&case));
     let sides = [call(&case, case.ours), call(&case, burn), copy(case.largest_input())];
     let [ours, burn, copy] = take_turns(device, sides).await?;
-    Ok(Comparison::new(case.shape(), &ours, &burn, median(copy) * traffic))
+    Ok(Some(Comparison::new(case.shape(), &ours, &burn, median(copy) * traffic)))
 }
 
 fn is_gpu(device: &Device) -> bool {

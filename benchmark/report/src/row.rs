@@ -28,8 +28,9 @@ pub struct Figures {
     pub shape: [usize; 3],
     pub plan: String,
     pub speed: Speed,
-    /// None if Burn has no such operator. Its shape may be a smaller one.
+    /// None if Burn has no such operator, or if its result is wrong. Its shape may be a smaller one.
     pub comparison: Option<Comparison>,
+    pub burn_is_wrong: bool,
     /// None on the CPU itself.
     pub agreement: Option<Agreement>,
 }
@@ -43,12 +44,15 @@ impl Row {
 
     /// One for each of [`HEADINGS`].
     pub fn cells(&self) -> [String; HEADINGS.len()] {
-        let Some(Figures { shape, plan, speed, comparison, agreement }) = &self.figures else {
+        let Some(Figures { shape, plan, speed, comparison, burn_is_wrong, agreement }) =
+            &self.figures
+        else {
             let reason =
                 if self.failure.is_some() { "FAILED" } else { "the adapter lacks this dtype" };
             return [self.workload, reason, "", "", "", "", ""].map(String::from);
         };
-        let ratio = comparison.as_ref().map_or("Burn has none".into(), |comparison| {
+        let reason = if *burn_is_wrong { "Burn's result is wrong" } else { "Burn has none" };
+        let ratio = comparison.as_ref().map_or(reason.into(), |comparison| {
             let winner = match comparison.winner {
                 Winner::Ours => "faster",
                 Winner::Burn => "slower",

@@ -1,11 +1,12 @@
 //! What the report concludes from given times and results.
 
-use burn::tensor::TensorData;
+use burn::tensor::{Device, TensorData, read_sync};
 
 use crate::agreement::Agreement;
+use crate::case::{Case, Operator};
 use crate::comparison::Comparison;
 use crate::row::{Figures, Row};
-use crate::{markdown, verdict};
+use crate::{markdown, measure, random, verdict};
 
 fn row(workload: &'static str, ours: &[f64], burn: &[f64], agreement: Agreement) -> Row {
     let comparison = Comparison::new([1, 8, 1], ours, burn, 1.);
@@ -14,6 +15,7 @@ fn row(workload: &'static str, ours: &[f64], burn: &[f64], agreement: Agreement)
         plan: String::new(),
         speed: comparison.ours,
         comparison: Some(comparison),
+        burn_is_wrong: false,
         agreement: Some(agreement),
     };
     Row { workload, figures: Some(figures), failure: None }
@@ -36,6 +38,26 @@ fn a_side_wins_only_if_each_of_its_rounds_is_clearly_ahead() {
         verdict(&rows),
         "burn-scan is faster than Burn on 1 of 4 workloads, slower on 1, and within the noise on 2. \
          The bits equal the CPU's in all 3 workloads that promise it, and the other 1 results agree within rounding."
+    );
+}
+
+#[test]
+fn burn_is_not_compared_where_its_own_result_is_wrong() {
+    let device = Device::flex();
+    let measured = |burn: Operator| {
+        let make = |elements: usize| {
+            let case = Case::new(vec![random(&device, [1, elements, 1])], |case| -case.input(0));
+            Some(Case { burn: Some(burn), ..case })
+        };
+        let figures = read_sync(measure(&device, 1 << 12, make)).expect("a working device");
+        Row { workload: "negation", figures, failure: None }
+    };
+    assert!(verdict(&[measured(|case| case.input(0) * -1.001)]).contains(" of 1 workloads"));
+    let row = measured(|case| case.input(0).zeros_like());
+    assert_eq!(row.cells()[1], "Burn's result is wrong");
+    assert_eq!(
+        verdict(&[row]),
+        "These are left out because Burn's own result is wrong on this device: negation."
     );
 }
 

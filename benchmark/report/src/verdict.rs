@@ -5,7 +5,7 @@ use crate::comparison::Winner;
 use crate::row::Row;
 
 pub fn verdict(rows: &[Row]) -> String {
-    let sentences = [failures(rows), speed(rows), agreement(rows)];
+    let sentences = [failures(rows), speed(rows), not_compared(rows), agreement(rows)];
     Vec::from_iter(sentences.into_iter().flatten()).join(" ")
 }
 
@@ -23,6 +23,12 @@ fn speed(rows: &[Row]) -> Option<String> {
     Some(format!(
         "burn-scan is faster than Burn on {faster} of {all} workloads, slower on {slower}, and within the noise on {level}."
     ))
+}
+
+fn not_compared(rows: &[Row]) -> Option<String> {
+    let wrong =
+        names(rows, |row| row.figures.as_ref().is_some_and(|figures| figures.burn_is_wrong))?;
+    Some(format!("These are left out because Burn's own result is wrong on this device: {wrong}."))
 }
 
 fn agreement(rows: &[Row]) -> Option<String> {

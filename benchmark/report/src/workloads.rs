@@ -55,9 +55,11 @@ pub const WORKLOADS: [Workload; 14] = [
         name: "vocab, f16",
         about: "cumsum along long rows in half precision",
         make: |device, elements| {
-            // Away from zero, since a GPU may flush subnormal numbers.
-            let x = || random(device, rows(elements, 32768)) * 0.25 + 0.75;
-            device.supports_dtype(DType::F16).then(|| sum(x().cast(DType::F16)))
+            // Away from zero, since a GPU may flush subnormal numbers. Of both signs, since Burn's
+            // total is an f16, which stops growing at 2048.
+            let x = random(device, rows(elements, 32768));
+            let x = x.clone() * 0.25 + x.sign() * 0.75;
+            device.supports_dtype(DType::F16).then(|| sum(x.cast(DType::F16)))
         },
     },
     Workload {
