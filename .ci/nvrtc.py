@@ -31,7 +31,7 @@ def errors(source: Path) -> str | None:
 
 def main() -> None:
     sources = sorted(Path(os.environ["BURN_SCAN_RECORDS"]).parent.glob("*.cu"))
-    text = "".join(file.read_text() for file in CRATE.rglob("*.rs"))
+    text = "".join(file.read_text() for file in CRATE.rglob("*.rs") if "tests" not in file.relative_to(CRATE).parts)
     kernels = {name.replace("_", "") for name in re.findall(r"#\[cube\(launch.*?\bfn (\w+)", text, re.DOTALL)}
     if missing := kernels - {source.name.split("-")[0].lower() for source in sources}:
         sys.exit(f"no test launches {sorted(missing)}")

@@ -1,15 +1,18 @@
-//! Emits the kernels of every call that the other tests have recorded.
+//! Emits the kernels of every call that the other tests have recorded, and those that only `install` uses.
 
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::PathBuf;
 
 use burn_core::tensor::{BoolStore, DType};
+use cubecl::client::Client;
 use rayon::prelude::*;
 
-use super::emitter;
-use super::sources::{STAND_INS, replay, sources, with_dtype};
-use crate::gpu::record::{FILE, Record};
+use super::sources::{STAND_INS, replay, sources, tensor, with_dtype};
+use super::{LARGE_GPU, emitter};
+use crate::call::{Dims, Spec};
+use crate::gpu::record::{FILE, Input, Record};
+use crate::gpu::{flat_rows, loop_product};
 
 /// These runtimes store a Bool in a byte.
 const BOOLS: (DType, DType) = (DType::Bool(BoolStore::U32), DType::Bool(BoolStore::U8));
@@ -19,6 +22,18 @@ const OVER_A_LIMIT: [&str; 3] = [
     "which is this device's limit",
     "bytes of shared memory",
 ];
+
+/// These kernels belong to no call, so no record has them.
+fn launch_install_kernel(dtype: DType, client: &Client) {
+    let input = Input { dtype, sizes: vec![8, 2], strides: vec![2, 1], offset: 0, is_owned: false };
+    let x = tensor(&input, client);
+    if dtype.is_float() {
+        loop_product::run(&x, Dims::only(0), &Spec::of(&x), LARGE_GPU);
+    } else {
+        flat_rows::run(&x, &[3, 5], LARGE_GPU);
+    }
+    client.exclusive(|| ()).expect("a working device");
+}
 
 #[test]
 #[ignore = "`.ci/kernels` records the calls, runs this and compiles what it writes"]
@@ -41,6 +56,10 @@ fn every_recorded_call_is_emitted() {
         }
     }
     assert!(!kernels.is_empty(), "{file:?} has no calls");
+    for dtype in [DType::F16, DType::BF16, DType::F32, DType::F64, DType::I32, DType::I64] {
+        launch_install_kernel(dtype, &client);
+        kernels.extend(received.try_iter().map(|launch| (launch.kernel, dtype == DType::F64)));
+    }
     println!("{} kernels", kernels.len());
     kernels.par_iter().enumerate().for_each(|(number, (kernel, has_f64))| {
         let name = kernel.name().split('<').next().and_then(|path| path.rsplit("::").next());
