@@ -297,6 +297,7 @@ fn walk<
     let mut gates = Shared::<[A]>::new_slice(comptime![staged * padded_keys]);
     let mut key_sums = Shared::<[Vector<A, N>]>::new_slice(UNITS);
     let mut query_sums = Shared::<[Vector<A, N>]>::new_slice(UNITS);
+    let last_token = max(window.segments.start::<W>(window.segments.count), 1usize) - 1;
     for step in 0..count {
         if step % staged == 0 {
             for at in range_stepped(unit, comptime![staged * padded_keys], UNITS) {
@@ -315,10 +316,10 @@ fn walk<
             sync_cube();
         }
         let place = if is_reverse { count - 1 - step } else { step };
-        let (row, own) = (
-            (first + place) * heads.value_heads + value_head,
-            step % staged * padded_keys + first_key,
-        );
+        // After the last step lavapipe repeats the loads that are the same for all units. Through SPIR-V it
+        // does not check their bounds, so even then the token must exist.
+        let row = min(first + place, last_token) * heads.value_heads + value_head;
+        let own = step % staged * padded_keys + first_key;
         let item = window.item(sequence, place, value_head);
         let mut value = Vector::<A, N>::cast_from(
             values.vector(row * window.vectors + min(column, window.vectors - 1)),
