@@ -6,8 +6,9 @@ use rand::{RngExt, SeedableRng, rngs::StdRng};
 use crate::algebra::OperatorId;
 use crate::algebra::dtype::integer_range;
 use crate::call::{
-    AttentionCall, Call, ConvolutionCall, CrossEntropyCall, Dims, HasSequences, IndexAction,
-    IndexCall, IndexRule, Reduce, ReduceCall, Reduction, ScanCall, SelectiveCall, SortCall, Spec,
+    AttentionCall, AttentionInputs, Call, ConvolutionCall, ConvolutionInputs, CrossEntropyCall,
+    Dims, IndexAction, IndexCall, IndexRule, Reduce, ReduceCall, Reduction, ScanCall,
+    SelectiveCall, SelectiveInputs, SequenceModel, Sequences, SortCall, Spec,
 };
 
 pub(crate) struct Fixture {
@@ -181,24 +182,23 @@ impl Fixture {
         let (of_u, of_b, of_states) = ([1, len, channels], [1, len, states], [2, channels, states]);
         let restarts =
             TensorData::new(noise(&[len], 9).map(|value| value < 0.01).collect(), [1, len, 1]);
-        let inputs = vec![
-            values(&of_u, 0, DType::F32),
+        let offsets = TensorData::from([0, 3, len as i32 - 2]);
+        let (state, restarts) =
+            (values(&of_states, 5, DType::F32), restarts.convert_dtype(DType::Bool(mask)));
+        let named = SelectiveInputs {
+            u: values(&of_u, 0, DType::F32),
             // States decay.
-            TensorData::new(noise(&of_u, 1).collect(), of_u),
-            TensorData::new(
+            delta: TensorData::new(noise(&of_u, 1).collect(), of_u),
+            a: TensorData::new(
                 noise(&of_states[1..], 2).map(|rate| -rate).collect(),
                 [channels, states],
             ),
-            values(&of_b, 3, DType::F32),
-            values(&of_b, 4, DType::F32),
-            values(&of_states, 5, DType::F32),
-            TensorData::from([0, 3, len as i32 - 2]),
-            restarts.convert_dtype(DType::Bool(mask)),
-        ];
-        let has = HasSequences { state: true, offsets: true, restarts: true };
-        let call = SelectiveCall { reverse: true, dtype: DType::F32, has, gradient: false };
-        Self { call: Call::Selective(call), inputs }
-            .with_gradient(Call::Selective(SelectiveCall { gradient: true, ..call }))
+            b: values(&of_b, 3, DType::F32),
+            c: values(&of_b, 4, DType::F32),
+            sequences: Sequences::new(Some(state), Some(offsets), Some(restarts)),
+        };
+        let (given, inputs) = named.pack();
+        Self::both_passes(SelectiveCall { reverse: true, dtype: DType::F32, inputs: given }, inputs)
     }
 
     /// A smoothed loss of `[rows, classes]` that ignores class 1, and the call for its gradient.
@@ -218,14 +218,6 @@ impl Fixture {
 
     /// Attention under the rule with the most inputs, on packed sequences, and the call for its gradient.
     pub fn attention([len, value_heads, keys, columns]: [usize; 4]) -> [Self; 2] {
-        let call = AttentionCall {
-            scale: 0.5,
-            has_state: true,
-            has_log_decay: true,
-            has_beta: true,
-            has_offsets: true,
-            gradient: false,
-        };
         // Small keys and gates near 1 keep the state in range.
         let small = |shape: [usize; 4], seed: u64| {
             TensorData::new(
@@ -233,35 +225,30 @@ impl Fixture {
                 shape,
             )
         };
-        let inputs = vec![
-            values(&[2, value_heads, keys, columns], 0, DType::F32),
-            small([1, len, 1, keys], 1),
-            small([1, len, 1, keys], 2),
-            values(&[1, len, value_heads, columns], 3, DType::F32),
-            small([1, len, value_heads, keys], 4),
-            values(&[1, len, value_heads, 1], 5, DType::F32),
-            TensorData::from([0, 3, len as i32 / 2]),
-        ];
-        Self { call: Call::Attention(call), inputs }
-            .with_gradient(Call::Attention(AttentionCall { gradient: true, ..call }))
+        let state = values(&[2, value_heads, keys, columns], 0, DType::F32);
+        let named = AttentionInputs {
+            q: small([1, len, 1, keys], 1),
+            k: small([1, len, 1, keys], 2),
+            v: values(&[1, len, value_heads, columns], 3, DType::F32),
+            log_decay: Some(small([1, len, value_heads, keys], 4)),
+            beta: Some(values(&[1, len, value_heads, 1], 5, DType::F32)),
+            sequences: Sequences::new(Some(state), Some([0, 3, len as i32 / 2].into()), None),
+        };
+        let (given, inputs) = named.pack();
+        Self::both_passes(AttentionCall { scale: 0.5, inputs: given }, inputs)
     }
 
     /// A convolution with every input, and the call for its gradient.
     pub fn convolution([len, channels]: [usize; 2]) -> [Self; 2] {
-        let call = ConvolutionCall {
-            silu: true,
-            has_bias: true,
-            has_state: true,
-            has_offsets: true,
-            gradient: false,
+        let state = values(&[2, 3, channels], 3, DType::F32);
+        let named = ConvolutionInputs {
+            x: values(&[1, len, channels], 0, DType::F32),
+            weight: values(&[channels, 4], 1, DType::F32),
+            bias: Some(values(&[channels], 2, DType::F32)),
+            sequences: Sequences::new(Some(state), Some([0, 2, len as i32 / 2].into()), None),
         };
-        let shapes: [&[usize]; 4] =
-            [&[1, len, channels], &[channels, 4], &[channels], &[2, 3, channels]];
-        let floats =
-            shapes.into_iter().zip(0..).map(|(shape, seed)| values(shape, seed, DType::F32));
-        let inputs = floats.chain([TensorData::from([0, 2, len as i32 / 2])]).collect();
-        Self { call: Call::Convolution(call), inputs }
-            .with_gradient(Call::Convolution(ConvolutionCall { gradient: true, ..call }))
+        let (given, inputs) = named.pack();
+        Self::both_passes(ConvolutionCall { silu: true, inputs: given }, inputs)
     }
 
     pub fn sort(shape: [usize; 2], k: usize, dtype: DType) -> Self {
@@ -269,18 +256,20 @@ impl Fixture {
         Self { call: Call::Sort(call), inputs: vec![values(&shape, 0, dtype)] }
     }
 
-    /// `gradient` takes this call's inputs, and then the gradient of each output.
-    fn with_gradient(self, gradient: Call) -> [Self; 2] {
+    /// A model's forward pass, and its backward pass from a gradient of each output.
+    fn both_passes(mut call: impl SequenceModel, inputs: Vec<TensorData>) -> [Self; 2] {
+        let forward = Self { call: call.into(), inputs };
         let upstream =
-            self.outputs().into_iter().map(|output| values(output.sizes(), 9, output.dtype));
-        let inputs = self.inputs.iter().cloned().chain(upstream).collect();
-        [self, Self { call: gradient, inputs }]
+            forward.outputs().into_iter().map(|output| values(output.sizes(), 9, output.dtype));
+        let inputs = forward.inputs.iter().cloned().chain(upstream).collect();
+        (call.sequences().of_output, call.sequences().of_last) = (Some(()), Some(()));
+        [forward, Self { call: call.into(), inputs }]
     }
 
     /// The calls that are neither scans nor at indices, along dim 1 of a `shape` with 3 steps.
     #[cfg(feature = "wgpu")]
     pub fn short_calls([outer, inner]: [usize; 2]) -> [Self; 4] {
-        use crate::call::{InterleaveCall, RecurrenceStepCall, SearchCall};
+        use crate::call::{InterleaveCall, RecurrenceInputs, RecurrenceStepCall, SearchCall};
 
         let input = |len: usize, seed: u64| values(&[outer, len, inner], seed, DType::F32);
         let sorted = (0..outer * 3 * inner).map(|place| (place % inner) as f32 / inner as f32);
@@ -291,7 +280,11 @@ impl Fixture {
                     dim: 1,
                     reverse: false,
                     dtype: DType::F32,
-                    has: HasSequences { state: true, offsets: true, restarts: false },
+                    inputs: RecurrenceInputs {
+                        b: (),
+                        a: (),
+                        sequences: Sequences::new(Some(()), Some(()), None),
+                    },
                 }),
                 inputs: vec![input(3, 0), input(3, 1), input(3, 2), TensorData::from([0, 1, 2, 3])],
             },

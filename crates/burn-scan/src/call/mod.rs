@@ -20,7 +20,7 @@ use burn_core::tensor::DType;
 
 pub(crate) use backward::{BackwardContext, Gradients, Saves};
 pub(crate) use convert::{
-    cast, full, is_tracked, make_readable, position_dtype, reshape, settings,
+    cast, is_tracked, make_readable, position_dtype, reshape, settings, zeros,
 };
 pub(crate) use dims::{Dims, resolve_dim};
 pub(crate) use families::*;

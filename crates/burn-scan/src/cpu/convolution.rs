@@ -47,9 +47,8 @@ fn convolve<V: Block>(
     specs: &[Spec],
     simd_level: Level,
 ) -> Result<Vec<Finished>> {
-    let (sizes, _) =
-        call.describe_forward(&Vec::from_iter(inputs.iter().map(|view| view.spec.clone())))?;
-    let named = call.name(inputs).expect("checked inputs");
+    let (sizes, named) = (View::sizes_of(call, inputs)?, call.inputs.name(inputs));
+
     let sequences = offsets::sequences(named.offsets, [sizes.batch, sizes.len], simd_level)?;
     let convolution = Convolution {
         like,
@@ -58,9 +57,8 @@ fn convolve<V: Block>(
         sequences: &sequences,
         x: named.x.rows(named.x.spec.sizes(), simd_level),
         state: named.state.map(|state| state.rows(&sizes.of_states(), simd_level)),
-        upstream: named
-            .upstream
-            .map(|views| views.map(|view| view.rows(view.spec.sizes(), simd_level))),
+        of_output: named.of_output.map(|view| view.rows(view.spec.sizes(), simd_level)),
+        of_last: named.of_last.map(|view| view.rows(view.spec.sizes(), simd_level)),
         weight: &named.weight.rows(named.weight.spec.sizes(), simd_level).to_dense(),
         bias: named.bias.map(|bias| bias.list(simd_level).to_dense().into_owned()),
     };
@@ -75,7 +73,8 @@ struct Convolution<'a, V: Block> {
     sequences: &'a [Range<usize>],
     x: Source<'a, V::Element>,
     state: Option<Source<'a, V::Element>>,
-    upstream: Option<[Source<'a, V::Element>; 2]>,
+    of_output: Option<Source<'a, V::Element>>,
+    of_last: Option<Source<'a, V::Element>>,
     weight: &'a [V::Element],
     bias: Option<Vec<V::Element>>,
 }
@@ -125,7 +124,7 @@ impl<T: Accumulator, V: Block<Element = T>> Convolution<'_, V> {
             tokens: rows(tokens + 2 * width),
             row: rows(width),
         };
-        let gradients = call.gradient.then(|| call.name_gradients(writers));
+        let gradients = call.inputs.is_gradient().then(|| call.inputs.name(writers));
         let threads = threads_for(self.x.elements.saturating_mul(width));
         for_each_task(strips * (spans + entries), threads, scratch, |strip, task| {
             let (first, number) = (task / (spans + entries) * STRIP, task % (spans + entries));
@@ -318,7 +317,8 @@ impl<T: Accumulator, V: Block<Element = T>> Convolution<'_, V> {
     ) {
         let (like, ConvolutionSizes { channels, width, entries, .. }, pitch) =
             (self.like, self.sizes, strip.pitch);
-        let [of_y, of_last] = self.upstream.as_ref().expect("a backward pass");
+        let of_y = self.of_output.as_ref().expect("a backward pass");
+        let of_last = self.of_last.as_ref().filter(|_| sequence < entries);
         let (own, tokens) = (strip.channels.clone(), self.sequences[sequence].clone());
         let places = positions.start.saturating_sub(width - 1)..positions.end.min(tokens.len());
         self.load_extended(strip, sequence, places.start..places.end + width - 1);
@@ -349,8 +349,8 @@ impl<T: Accumulator, V: Block<Element = T>> Convolution<'_, V> {
             }
         }
         for (position, number) in positions.zip(rows) {
-            match position.checked_sub(tokens.len()).filter(|_| sequence < entries) {
-                Some(kept) => of_last.read(
+            match of_last.zip(position.checked_sub(tokens.len())) {
+                Some((of_last, kept)) => of_last.read(
                     (sequence * (width - 1) + kept) * channels + own.start,
                     &mut strip.row[..own.len()],
                 ),

@@ -11,7 +11,7 @@ use super::parallel::for_each_range;
 use super::writer::Writer;
 use super::{View, offsets, vectorized};
 use crate::call::refusal::Result;
-use crate::call::{RecurrenceStepCall, Spec};
+use crate::call::{RecurrenceInputs, RecurrenceStepCall, Spec};
 
 const COLUMNS: usize = 512;
 
@@ -34,13 +34,12 @@ fn recur<V: Accumulator>(
     simd_level: Level,
 ) -> Result<Vec<Finished>> {
     let (order, entries) = (call.order(&specs[0], &specs[1]), specs[1].shape[call.dim]);
-    let (_, sequences) = call.name(inputs).expect("checked inputs");
+    let RecurrenceInputs { b, a, sequences } = call.inputs.name(inputs);
     let segments = match sequences.offsets {
         Some(offsets) => offsets::segments(offsets, order.len, simd_level)?,
         None => vec![Range { start: 0, end: order.len }],
     };
-    let [b, a] =
-        [0, 1].map(|input| inputs[input].source::<V>(&order, specs[0].sizes(), simd_level));
+    let [b, a] = [b, a].map(|input| input.source::<V>(&order, specs[0].sizes(), simd_level));
     let restarts =
         sequences.restarts.map(|mask| mask.source::<V>(&order, specs[0].sizes(), simd_level));
     let initial =

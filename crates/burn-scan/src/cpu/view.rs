@@ -11,8 +11,9 @@ use super::convert::{ReadRun, copier, reader};
 use super::grid::Grid;
 use super::number::Number;
 use super::scratch;
-use crate::call::Spec;
 use crate::call::layout::{Axes, DimOrder};
+use crate::call::refusal::Result;
+use crate::call::{SequenceModel, Spec};
 
 /// A borrowed tensor, every element of which lies in valid memory.
 pub(crate) struct View<'a> {
@@ -54,6 +55,11 @@ impl<'a> View<'a> {
         let offset = checked_origin(bytes, start, &spec, &strides);
         let origin = bytes.as_mut_ptr().wrapping_add(offset);
         Self { origin, spec, strides, writable: true, borrow: PhantomData }
+    }
+
+    /// The sizes of a sequence model's call on these `inputs`.
+    pub(super) fn sizes_of<M: SequenceModel>(call: &M, inputs: &[Self]) -> Result<M::Sizes> {
+        Ok(call.describe_forward(&Vec::from_iter(inputs.iter().map(|view| view.spec.clone())))?.0)
     }
 
     /// Where to write over this tensor, if that is allowed and it is dense in `order`.

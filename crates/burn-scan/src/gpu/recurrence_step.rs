@@ -12,7 +12,7 @@ use super::poison::marker;
 use super::rounding::narrow;
 use super::tensor::{self, FlatTensor, buffer, sequence, types};
 use super::view::FlatView;
-use crate::call::{RecurrenceStepCall, Sequences, Spec};
+use crate::call::{RecurrenceInputs, RecurrenceStepCall, Sequences, Spec};
 
 pub(super) fn run(
     call: &RecurrenceStepCall,
@@ -20,9 +20,9 @@ pub(super) fn run(
     specs: &[Spec],
     limits: Limits,
 ) -> Vec<CubeTensor> {
-    let (b, a, order) = (&inputs[0], &inputs[1], call.order(&specs[0], &specs[1]));
-    let (_, Sequences { state: initial, offsets, restarts }) =
-        call.name(inputs).expect("checked inputs");
+    let RecurrenceInputs { b, a, sequences } = call.inputs.name(inputs);
+    let Sequences { state: initial, offsets, restarts, .. } = sequences;
+    let order = call.order(&specs[0], &specs[1]);
     let [h, last] = [0, 1].map(|place| tensor::output(b, &specs[place], &order));
     let flat = |input, place: usize| FlatTensor::broadcast(input, &order, specs[place].sizes());
     let (segments, [offset, wide]) = bind_segments(offsets, 1, order.len);

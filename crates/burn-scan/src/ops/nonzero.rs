@@ -8,7 +8,7 @@ use super::search::{Side, searchsorted};
 use super::sort::swap_with_last;
 use crate::backends::admit_output;
 use crate::call::refusal::{Result, or_panic};
-use crate::call::{Spec, full, position_dtype, require_room, resolve_dim};
+use crate::call::{Spec, position_dtype, require_room, resolve_dim};
 
 /// For each lane along `dim`, the positions of its first `size` true elements, and how many it has in all.
 ///
@@ -61,11 +61,11 @@ fn find<const D: usize>(
     require_room(&beside, &[&running, &running, &positions, &positions])?;
 
     let filled = |len: usize, value: i64| {
-        Tensor::<D, Int>::from_dispatch(full(
-            Spec { shape: Shape::new(resized(len)), dtype },
+        Tensor::<D, Int>::full(
+            resized(len),
             value,
-            &device,
-        ))
+            (&burn_core::tensor::Device::new(device.clone()), dtype),
+        )
     };
     if sizes.contains(&0) {
         return Ok((filled(size, -1), filled(1, 0)));

@@ -85,9 +85,10 @@ pub(super) fn attach<B: ScanBackend>(
             let mut sibling: Option<Tracked<B>> = None;
             for place in floats {
                 let parent = sibling.as_ref().unwrap_or(&call).node();
-                let sibling_shape = sibling.as_ref().map(|output| (output.shape(), output.dtype()));
+                let shape = outputs[place].shape();
+                let beside = sibling.as_ref().map(|output| (output.rank(), output.dtype()));
                 let node =
-                    OutputNode::<B> { place, shared: shared.clone(), sibling: sibling_shape };
+                    OutputNode::<B> { place, shape, shared: shared.clone(), sibling: beside };
                 let node = node.prepare::<NoCheckpointing>([parent]).compute_bound();
                 let output = node.stateless(outputs.remove(place).float());
                 sibling = hands_on_state.then(|| output.clone());
@@ -102,9 +103,10 @@ pub(super) fn attach<B: ScanBackend>(
 #[derive(Debug)]
 struct OutputNode<B: ScanBackend> {
     place: usize,
+    shape: Shape,
     shared: SharedGradients<B>,
-    /// The shape and type of the other output that is this node's parent, if any.
-    sibling: Option<(Shape, DType)>,
+    /// The rank and type of the other output that is this node's parent, if any.
+    sibling: Option<(usize, DType)>,
 }
 
 impl<B: ScanBackend> Backward<B, 1> for OutputNode<B> {
@@ -112,11 +114,14 @@ impl<B: ScanBackend> Backward<B, 1> for OutputNode<B> {
 
     fn backward(self, ops: Ops<(), 1>, grads: &mut Gradients, _: &mut Checkpointer) {
         let gradient = grads.consume::<B>(&ops.node);
-        // The parent's step runs next, and Burn panics unless it has a gradient.
-        if let (Some((shape, dtype)), [Some(parent)]) = (self.sibling, ops.parents) {
-            grads.register::<B>(parent.id, B::float_zeros(shape, &gradient.device(), dtype.into()));
+        // The parent's step runs next, and Burn panics unless it has a gradient. A single zero broadcasts to
+        // a real one. If none is added to it, the parent knows it by its shape.
+        if let (Some((rank, dtype)), [Some(parent)]) = (self.sibling, ops.parents) {
+            let zero = B::float_zeros(vec![1; rank].into(), &gradient.device(), dtype.into());
+            grads.register::<B>(parent.id, zero);
         }
-        self.shared.lock().unwrap_or_else(PoisonError::into_inner)[self.place] = Some(gradient);
+        let gradient = (gradient.shape() == self.shape).then_some(gradient);
+        self.shared.lock().unwrap_or_else(PoisonError::into_inner)[self.place] = gradient;
     }
 }
 

@@ -3,38 +3,21 @@
 //! The kernels think of a sequence as *extended*: its state, followed by its tokens. Token `t` then sees the
 //! `width` rows from `t` on, and the last state is the rows that follow the last token's first.
 
-use burn_core::tensor::Shape;
+use burn_core::tensor::{DType, Shape};
 use serde::{Deserialize, Serialize};
 
-use super::sequences::{
-    count_entries, require_mixable, require_state, require_upstream, run_gradient,
-};
-use super::{Call, Family, wrong_count};
-use crate::algebra::dtype::accumulator;
+use super::sequences::{SequenceModel, Sequences, dtypes, named_inputs, require_mixable};
+use crate::call::Spec;
 use crate::call::refusal::{Refusal, Result, require};
-use crate::call::{BackwardContext, Gradients, Saves, Spec};
 
-/// Takes the [`ConvolutionInputs`], and gives `y` and the last states.
+/// Gives `y` and the last states.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ConvolutionCall {
     pub silu: bool,
-    pub has_bias: bool,
-    pub has_state: bool,
-    pub has_offsets: bool,
-    /// If this is set, the call also takes the gradients of both outputs, and gives that of each float
-    /// input. Those of `weight` and `bias` have one more dim in front, with the sum of each span.
-    pub gradient: bool,
+    pub inputs: ConvolutionInputs<()>,
 }
 
-/// The inputs by name, in their order.
-pub(crate) struct ConvolutionInputs<T> {
-    pub x: T,
-    pub weight: T,
-    pub bias: Option<T>,
-    pub state: Option<T>,
-    pub offsets: Option<T>,
-    pub upstream: Option<[T; 2]>,
-}
+named_inputs! { ConvolutionInputs { x, weight; bias } }
 
 /// The sizes of a call that has been checked.
 #[derive(Clone, Copy, Debug)]
@@ -66,31 +49,15 @@ impl ConvolutionSizes {
     }
 }
 
-impl ConvolutionCall {
-    pub fn name<T>(&self, tensors: impl IntoIterator<Item = T>) -> Option<ConvolutionInputs<T>> {
-        let mut tensors = tensors.into_iter();
-        let mut take =
-            |is_present: bool| if is_present { tensors.next().map(Some) } else { Some(None) };
-        let inputs = ConvolutionInputs {
-            x: take(true)??,
-            weight: take(true)??,
-            bias: take(self.has_bias)?,
-            state: take(self.has_state)?,
-            offsets: take(self.has_offsets)?,
-            upstream: take(self.gradient)?.zip(take(self.gradient)?).map(Into::into),
-        };
-        tensors.next().is_none().then_some(inputs)
+impl SequenceModel for ConvolutionCall {
+    type Sizes = ConvolutionSizes;
+
+    fn sequences(&mut self) -> &mut Sequences<()> {
+        &mut self.inputs.sequences
     }
 
-    /// Names the outputs of a call that gives gradients.
-    pub fn name_gradients<T>(&self, outputs: impl IntoIterator<Item = T>) -> ConvolutionInputs<T> {
-        let floats = Self { has_offsets: false, gradient: false, ..*self };
-        floats.name(outputs).expect("a gradient for each float input")
-    }
-
-    /// Checks a call of any size, even an empty one, and describes `y` and the last states.
-    pub fn describe_forward(&self, inputs: &[Spec]) -> Result<(ConvolutionSizes, [Spec; 2])> {
-        let named = self.name(inputs).ok_or_else(|| wrong_count(inputs))?;
+    fn describe_forward(&self, inputs: &[Spec]) -> Result<(ConvolutionSizes, [Spec; 2])> {
+        let named = self.inputs.try_name(inputs)?;
         let (x, weight) = (named.x.sizes(), named.weight.sizes());
         let (batch, len, channels, width) = match (x, weight) {
             (&[batch, len, channels], &[rows, width]) if rows == channels && width > 0 => {
@@ -109,47 +76,25 @@ impl ConvolutionCall {
             );
         }
         let floats = [("weight", Some(named.weight)), ("bias", named.bias), ("state", named.state)];
-        let dtypes = floats.into_iter().filter_map(|(name, input)| Some((name, input?.dtype)));
-        require_mixable(("x", named.x.dtype), dtypes)?;
+        require_mixable(("x", named.x.dtype), dtypes(floats))?;
 
-        let entries = count_entries(named.offsets, ("x", named.x))?;
+        let entries = named.count_entries(("x", named.x))?;
         let sizes = ConvolutionSizes { batch, len, channels, width, entries };
         let last = Spec { shape: Shape::new(sizes.of_states()), dtype: named.x.dtype };
-        require_state(named.state, &last, "[sequences, width - 1, channels]")?;
+        named.check(&last, "[sequences, width - 1, channels]", None)?;
         Ok((sizes, [named.x.clone(), last]))
     }
-}
 
-impl Family for ConvolutionCall {
-    fn describe_outputs(&self, inputs: &[Spec]) -> Result<Vec<Spec>> {
-        let (sizes, outputs) = self.describe_forward(inputs)?;
-        require!(!inputs[0].sizes().contains(&0), "`x` has no elements");
-        let named = self.name(inputs).ok_or_else(|| wrong_count(inputs))?;
-        let Some(upstream) = named.upstream else { return Ok(outputs.into()) };
-        require_upstream(("x", named.x.dtype), upstream, &outputs)?;
-        let dtype = accumulator(named.x.dtype, named.x.dtype);
+    /// Those of `weight` and `bias` have one more dim in front, with the sum of each span.
+    fn describe_gradients(
+        &self,
+        inputs: &[Spec],
+        sizes: ConvolutionSizes,
+        dtype: DType,
+    ) -> Vec<Spec> {
+        let ConvolutionInputs { x, weight, bias, .. } = self.inputs.name(inputs);
         let by_span =
             |input: &Spec| Spec { shape: [&[sizes.spans()], input.sizes()].concat().into(), dtype };
-        let [y, last] = outputs;
-        let optional = [named.bias.map(by_span), named.state.map(|_| Spec { dtype, ..last })];
-        Ok([y, by_span(named.weight)].into_iter().chain(optional.into_iter().flatten()).collect())
-    }
-
-    fn may_reuse_input(&self) -> bool {
-        false
-    }
-
-    fn hands_on_state(&self) -> bool {
-        !self.gradient
-    }
-
-    fn saves(&self, inputs: &[Spec], _wanted: &[bool]) -> Saves {
-        Saves { inputs: (0..inputs.len()).collect(), outputs: Vec::new() }
-    }
-
-    fn backward(&self, context: BackwardContext) -> Result<Gradients> {
-        require!(!self.gradient, "there is no second derivative");
-        let (_, outputs) = self.describe_forward(&context.specs)?;
-        run_gradient(&Call::Convolution(Self { gradient: true, ..*self }), context, outputs)
+        [x.clone(), by_span(weight)].into_iter().chain(bias.map(by_span)).collect()
     }
 }

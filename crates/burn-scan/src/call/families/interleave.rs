@@ -85,8 +85,10 @@ impl Family for InterleaveCall {
         Saves::default()
     }
 
-    fn backward(&self, mut context: BackwardContext) -> Result<Gradients> {
-        let upstream = context.take_all_upstream(self.describe_outputs(&context.specs)?)?;
+    fn backward(&self, context: BackwardContext) -> Result<Gradients> {
+        let outputs = self.describe_outputs(&context.specs)?.into_iter().enumerate();
+        let upstream = outputs.map(|(place, spec)| context.upstream_or_zeros(place, spec));
+        let upstream = upstream.collect::<Result<_>>()?;
         let opposite = Call::Interleave(Self { splits: !self.splits, ..*self });
         Ok((context.run)(&opposite, upstream)?.into_iter().map(Some).collect())
     }

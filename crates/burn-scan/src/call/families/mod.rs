@@ -27,12 +27,12 @@ pub(crate) use cross_entropy::{CrossEntropyCall, STATISTICS};
 pub(crate) use index::{IndexAction, IndexCall};
 pub(crate) use interleave::{InterleaveCall, StridedSteps};
 pub(crate) use offsets::OffsetsCall;
-pub(crate) use recurrence_step::RecurrenceStepCall;
+pub(crate) use recurrence_step::{RecurrenceInputs, RecurrenceStepCall};
 pub(crate) use reduce::ReduceCall;
 pub(crate) use scan::ScanCall;
 pub(crate) use search::SearchCall;
 pub(crate) use selective::{SelectiveCall, SelectiveInputs, SelectiveSizes};
-pub(crate) use sequences::{HasSequences, Sequences, require_mixable};
+pub(crate) use sequences::{SequenceModel, Sequences, require_mixable};
 pub(crate) use sort::SortCall;
 
 use super::refusal::{Refusal, Result};
@@ -65,6 +65,12 @@ macro_rules! register {
         /// One operation.
         #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
         pub(crate) enum Call { $($name($family),)+ }
+
+        $(impl From<$family> for Call {
+            fn from(call: $family) -> Self {
+                Self::$name(call)
+            }
+        })+
 
         impl Deref for Call {
             type Target = dyn Family;

@@ -3,8 +3,9 @@
 use burn_core::tensor::DType;
 use serde::{Deserialize, Serialize};
 
-use super::sequences::{HasSequences, Sequences, require_mixable};
-use super::{Family, broadcasts, wrong_count};
+use super::offsets::count_segments;
+use super::sequences::{Sequences, dtypes, named_inputs, require_mixable};
+use super::{Family, broadcasts};
 use crate::algebra::dtype::accumulator;
 use crate::call::layout::DimOrder;
 use crate::call::refusal::{Refusal, Result, require};
@@ -13,26 +14,21 @@ use crate::call::{BackwardContext, Dims, Gradients, Saves, Spec};
 /// On a GPU each cube checks all the offsets, and one unit may have to take every step in turn.
 const MAX_SEGMENTS: usize = 4096;
 
-/// Takes `b`, `a` and the [`Sequences`]. Gives every state, and each sequence's last.
+/// Gives every state, and each sequence's last.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct RecurrenceStepCall {
     pub dim: usize,
     pub reverse: bool,
     pub dtype: DType,
-    pub has: HasSequences,
+    pub inputs: RecurrenceInputs<()>,
 }
 
-impl RecurrenceStepCall {
-    /// `b` and `a`, and the other inputs.
-    pub fn name<'a, T>(&self, inputs: &'a [T]) -> Option<(&'a [T; 2], Sequences<'a, T>)> {
-        let (required, mut rest) = inputs.split_first_chunk()?;
-        let sequences = self.has.take(&mut rest)?;
-        rest.is_empty().then_some((required, sequences))
-    }
+named_inputs! { RecurrenceInputs { b, a; } }
 
+impl RecurrenceStepCall {
     /// Checks a recurrence of any length, and describes its last states.
     pub fn describe_last(&self, inputs: &[Spec]) -> Result<Spec> {
-        let ([b, a], sequences) = self.name(inputs).ok_or_else(|| wrong_count(inputs))?;
+        let RecurrenceInputs { b, a, sequences } = self.inputs.try_name(inputs)?;
         let rank = b.sizes().len();
         Dims::resolve(&[-1], rank)?;
         require!(self.dim < rank, "dim {} is out of range for a tensor of rank {rank}", self.dim);
@@ -42,12 +38,12 @@ impl RecurrenceStepCall {
             a.sizes(),
             b.sizes()
         );
-        let state = sequences.state.map(|state| ("state", state.dtype));
-        require_mixable(("b", b.dtype), [("a", a.dtype)].into_iter().chain(state))?;
-        require_mixable(("b", b.dtype), [("dtype", self.dtype)])?;
+        let floats = dtypes([("a", Some(a)), ("state", sequences.state)]);
+        require_mixable(("b", b.dtype), floats.chain([("dtype", self.dtype)]))?;
         let mut last = Spec { shape: b.shape.clone(), dtype: accumulator(b.dtype, self.dtype) };
-        last.shape[self.dim] = sequences.segments(b.shape[self.dim])?.unwrap_or(1);
-        sequences.check(&last, b.sizes())?;
+        let segments = sequences.offsets.map(|offsets| count_segments(offsets, b.shape[self.dim]));
+        last.shape[self.dim] = segments.transpose()?.unwrap_or(1);
+        sequences.check(&last, "`b` with the sequences on the scanned dim", Some(b.sizes()))?;
         Ok(last)
     }
 
@@ -69,7 +65,7 @@ impl RecurrenceStepCall {
 
 impl Family for RecurrenceStepCall {
     fn describe_outputs(&self, inputs: &[Spec]) -> Result<Vec<Spec>> {
-        let (last, b) = (self.describe_last(inputs)?, &inputs[0]);
+        let (last, b) = (self.describe_last(inputs)?, self.inputs.name(inputs).b);
         require!(self.suits(b, &last), "`b` of shape {:?} is not a decoding step", b.sizes());
         Ok(vec![Spec { shape: b.shape.clone(), dtype: self.dtype }, last])
     }

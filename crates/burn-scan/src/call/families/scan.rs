@@ -8,7 +8,7 @@ use super::offsets::count_segments;
 use super::{Call, Family, broadcasts, wrong_count};
 use crate::algebra::dtype::{accumulator, is_integer, readable_dtypes};
 use crate::algebra::{MAX_POSITIONS, OperatorId, Saved};
-use crate::call::convert::{make_readable, sum_to};
+use crate::call::convert::make_readable;
 use crate::call::refusal::{Refusal, Result, require};
 use crate::call::{BackwardContext, Dims, Gradients, Saves, Spec};
 
@@ -147,11 +147,7 @@ impl Family for ScanCall {
         };
         let back =
             Self { operator: rule.operator, reverse: !self.reverse, dtype, outputs, ..*self };
-        let gradients = back.run_in_segments(inputs, &context)?.into_iter().zip(specs);
-        gradients
-            .zip(&context.wanted)
-            .map(|((gradient, spec), wanted)| wanted.then(|| sum_to(gradient, spec)).transpose())
-            .collect()
+        context.sum_to_inputs(back.run_in_segments(inputs, &context)?)
     }
 }
 

@@ -3,37 +3,21 @@
 use burn_core::tensor::{DType, Shape};
 use serde::{Deserialize, Serialize};
 
-use super::sequences::{
-    HasSequences, Sequences, count_entries, require_mixable, require_upstream, run_gradient,
-};
-use super::{Call, Family, wrong_count};
+use super::sequences::{SequenceModel, Sequences, named_inputs, require_mixable};
 use crate::algebra::dtype::accumulator;
+use crate::call::Spec;
 use crate::call::refusal::{Refusal, Result, require};
-use crate::call::{BackwardContext, Gradients, Saves, Spec};
 
-/// Takes the [`SelectiveInputs`], and gives `y` and the last states.
+/// Gives `y` and the last states.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct SelectiveCall {
     pub reverse: bool,
     /// Of `y`.
     pub dtype: DType,
-    pub has: HasSequences,
-    /// If this is set, the call also takes the gradients of both outputs, and gives that of each float
-    /// input. That of `state` has the shape and the type of the last states.
-    pub gradient: bool,
+    pub inputs: SelectiveInputs<()>,
 }
 
-/// The inputs by name, in their order.
-pub(crate) struct SelectiveInputs<'a, T> {
-    pub u: &'a T,
-    pub delta: &'a T,
-    pub a: &'a T,
-    pub b: &'a T,
-    pub c: &'a T,
-    pub sequences: Sequences<'a, T>,
-    /// The gradients of `y` and of the last states, or else nothing.
-    pub upstream: &'a [T],
-}
+named_inputs! { SelectiveInputs { u, delta, a, b, c; } }
 
 /// The sizes of a call that has been checked.
 #[derive(Clone, Copy, Debug)]
@@ -66,18 +50,15 @@ impl SelectiveSizes {
     }
 }
 
-impl SelectiveCall {
-    pub fn name<'a, T>(&self, inputs: &'a [T]) -> Option<SelectiveInputs<'a, T>> {
-        let ([u, delta, a, b, c], mut rest) = inputs.split_first_chunk()?;
-        let sequences = self.has.take(&mut rest)?;
-        let named = SelectiveInputs { u, delta, a, b, c, sequences, upstream: rest };
-        (rest.len() == if self.gradient { 2 } else { 0 }).then_some(named)
+impl SequenceModel for SelectiveCall {
+    type Sizes = SelectiveSizes;
+
+    fn sequences(&mut self) -> &mut Sequences<()> {
+        &mut self.inputs.sequences
     }
 
-    /// Checks a scan of any size, even an empty one, and describes `y` and the last states.
-    pub fn describe_scan(&self, inputs: &[Spec]) -> Result<(SelectiveSizes, [Spec; 2])> {
-        let SelectiveInputs { u, delta, a, b, c, sequences, .. } =
-            self.name(inputs).ok_or_else(|| wrong_count(inputs))?;
+    fn describe_forward(&self, inputs: &[Spec]) -> Result<(SelectiveSizes, [Spec; 2])> {
+        let SelectiveInputs { u, delta, a, b, c, sequences } = self.inputs.try_name(inputs)?;
         let values = [u, delta, a, b, c];
         let [u, delta, a, b, c] = values.map(Spec::sizes);
         let (&[batch, len, channels], &[_, states], &[_, _, width]) = (u, a, b) else {
@@ -107,46 +88,17 @@ impl SelectiveCall {
         let dtypes = floats.map(|(name, input)| (name, input.dtype));
         require_mixable(("u", values[0].dtype), dtypes.chain([("dtype", self.dtype)]))?;
 
-        let entries = count_entries(sequences.offsets, ("u", values[0]))?;
+        let entries = sequences.count_entries(("u", values[0]))?;
         let sizes = SelectiveSizes { batch, len, channels, states, groups, entries };
         let y = Spec { shape: values[0].shape.clone(), dtype: self.dtype };
         let last =
             Spec { shape: Shape::new(sizes.of_states()), dtype: accumulator(y.dtype, y.dtype) };
-        sequences.check(&last, &sizes.of_restarts())?;
+        sequences.check(&last, "[sequences, channels, states]", Some(&sizes.of_restarts()))?;
         Ok((sizes, [y, last]))
     }
-}
 
-impl Family for SelectiveCall {
-    fn describe_outputs(&self, inputs: &[Spec]) -> Result<Vec<Spec>> {
-        let (_, outputs) = self.describe_scan(inputs)?;
-        require!(!inputs[0].sizes().contains(&0), "`u` has no elements");
-        if !self.gradient {
-            return Ok(outputs.into());
-        }
-        let SelectiveInputs { u, delta, a, b, c, sequences, upstream } =
-            self.name(inputs).ok_or_else(|| wrong_count(inputs))?;
-        require_upstream(("u", u.dtype), upstream, &outputs)?;
-        let state = sequences.state.and(Some(&outputs[1]));
-        Ok([u, delta, a, b, c].into_iter().chain(state).cloned().collect())
-    }
-
-    fn may_reuse_input(&self) -> bool {
-        false
-    }
-
-    fn hands_on_state(&self) -> bool {
-        !self.gradient
-    }
-
-    /// No state is saved. The kernels compute them again, a few steps at a time.
-    fn saves(&self, inputs: &[Spec], _wanted: &[bool]) -> Saves {
-        Saves { inputs: (0..inputs.len()).collect(), outputs: Vec::new() }
-    }
-
-    fn backward(&self, context: BackwardContext) -> Result<Gradients> {
-        require!(!self.gradient, "there is no second derivative");
-        let (_, outputs) = self.describe_scan(&context.specs)?;
-        run_gradient(&Call::Selective(Self { gradient: true, ..*self }), context, outputs)
+    fn describe_gradients(&self, inputs: &[Spec], _: SelectiveSizes, _: DType) -> Vec<Spec> {
+        let SelectiveInputs { u, delta, a, b, c, .. } = self.inputs.name(inputs);
+        [u, delta, a, b, c].map(Spec::clone).into()
     }
 }

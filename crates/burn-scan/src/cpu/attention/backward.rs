@@ -90,10 +90,10 @@ impl<T: Accumulator, V: Block<Element = T>> Scratch<V> {
         mut sums: Option<&mut HeadSums<T>>,
     ) {
         let (operands, tiles) = (walk.operands, walk.tiles());
-        let [upstream, of_last] = operands.upstream.as_ref().expect("a backward pass");
+        let upstream = operands.of_output.as_ref().expect("a backward pass");
         let span = tiles_in_span(operands, tiles);
         walk.load_state(operands.state.as_ref(), &mut self.state, &mut self.tile.row);
-        walk.load_state(Some(of_last), &mut self.grad_state, &mut self.tile.row);
+        walk.load_state(operands.of_last.as_ref(), &mut self.grad_state, &mut self.tile.row);
 
         let firsts = (0..tiles).step_by(span);
         for first in firsts.clone() {

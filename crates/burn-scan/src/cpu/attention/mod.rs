@@ -17,7 +17,7 @@ use super::parallel::for_each_task;
 use super::vector::{F32x16, F64x8, with_baseline, with_vectors};
 use super::writer::{Writer, write_outputs};
 use crate::call::refusal::Result;
-use crate::call::{AttentionCall, Spec};
+use crate::call::{AttentionCall, Family, Spec};
 use matrix::Matrix;
 use operands::Operands;
 use tile::Tile;
@@ -50,11 +50,11 @@ fn attend<V: Block>(
     simd_level: Level,
 ) -> Result<Vec<Finished>> {
     let operands = Operands::new(call, inputs, simd_level)?;
-    let reused = (call.has_state && !call.gradient).then_some((1, &inputs[0]));
+    let reused = call.may_reuse_input().then_some((1, &inputs[0]));
     // SAFETY: the sequences cover every token and every entry, and each has a walk for every value head.
     unsafe {
-        write_outputs(specs, reused, simd_level, |writers| match call.gradient {
-            true => backward::run(like, &operands, &call.name_gradients(writers)),
+        write_outputs(specs, reused, simd_level, |writers| match call.inputs.is_gradient() {
+            true => backward::run(like, &operands, &call.inputs.name(writers)),
             false => forward(like, &operands, &writers[0], &writers[1]),
         })
     }

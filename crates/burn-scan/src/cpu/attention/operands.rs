@@ -7,7 +7,7 @@ use fearless_simd::Level;
 use super::matrix::Matrix;
 use super::tile::TILE;
 use crate::call::refusal::Result;
-use crate::call::{AttentionCall, AttentionSizes, Spec};
+use crate::call::{AttentionCall, AttentionSizes};
 use crate::cpu::block::Block;
 use crate::cpu::number::{Accumulator, Number};
 use crate::cpu::parallel::threads_for;
@@ -26,15 +26,13 @@ pub(super) struct Operands<'a, T: Number> {
     pub v: Source<'a, T>,
     pub log_decay: Option<Source<'a, T>>,
     pub beta: Option<Source<'a, T>>,
-    /// The gradients of `o` and of the last states, in a backward pass.
-    pub upstream: Option<[Source<'a, T>; 2]>,
+    pub of_output: Option<Source<'a, T>>,
+    pub of_last: Option<Source<'a, T>>,
 }
 
 impl<'a, T: Accumulator> Operands<'a, T> {
     pub fn new(call: &AttentionCall, inputs: &'a [View], simd_level: Level) -> Result<Self> {
-        let specs: Vec<Spec> = inputs.iter().map(|view| view.spec.clone()).collect();
-        let (sizes, _) = call.describe_forward(&specs)?;
-        let named = call.name(inputs).expect("checked inputs");
+        let (sizes, named) = (View::sizes_of(call, inputs)?, call.inputs.name(inputs));
         let whole = |view: &'a View| view.rows(view.spec.sizes(), simd_level);
         Ok(Self {
             sizes,
@@ -48,7 +46,8 @@ impl<'a, T: Accumulator> Operands<'a, T> {
                 .log_decay
                 .map(|gate| gate.rows(&sizes.of_tokens(sizes.gates), simd_level)),
             beta: named.beta.map(|beta| beta.rows(&sizes.of_tokens(1), simd_level)),
-            upstream: named.upstream.map(|upstream| upstream.map(whole)),
+            of_output: named.of_output.map(whole),
+            of_last: named.of_last.map(whole),
         })
     }
 

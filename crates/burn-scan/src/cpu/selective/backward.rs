@@ -6,11 +6,14 @@ use std::sync::OnceLock;
 
 use super::forward::scan_tile;
 use super::operands::{Operands, TILE, Task, Tile, Walk};
+use crate::call::SelectiveInputs;
 use crate::cpu::block::Block;
 use crate::cpu::number::Accumulator;
 use crate::cpu::parallel::{for_each_task, threads_for};
 use crate::cpu::scratch;
 use crate::cpu::writer::Writer;
+
+type Outputs<'a, V> = SelectiveInputs<&'a Writer<'a, V>>;
 
 /// What one task adds to the gradients that tasks share.
 struct PartialSums<V> {
@@ -37,7 +40,7 @@ struct Scratch<B> {
 pub(super) fn run<V: Accumulator, B: Block<Element = V>>(
     zero: B,
     operands: &Operands<V>,
-    outputs: &[Writer<V>],
+    outputs: &Outputs<V>,
 ) {
     let sums = Vec::from_iter((0..operands.tasks()).map(|_| OnceLock::new()));
     let scratch = || {
@@ -58,7 +61,7 @@ impl<V: Accumulator, B: Block<Element = V>> Scratch<B> {
         zero: B,
         operands: &Operands<V>,
         task: &Task,
-        outputs: &[Writer<V>],
+        outputs: &Outputs<V>,
     ) -> PartialSums<V> {
         let (steps, states) = (&operands.sequences[task.sequence], operands.sizes.states);
         let [b, c] = [(); 2].map(|()| scratch::zeroed(steps.len() * states));
@@ -75,17 +78,17 @@ impl<V: Accumulator, B: Block<Element = V>> Scratch<B> {
                 }
             }
 
-            walk.load_states(Some(&operands.upstream[1]).zip(walk.entry()), &mut self.g);
+            walk.load_states(operands.of_last.as_ref().zip(walk.entry()), &mut self.g);
             self.grad_a.fill(zero);
             for (places, checkpoint) in walk.tiles().zip(checkpoints.chunks_mut(states)).rev() {
                 let gradients =
                     self.walk_back(&walk, places.clone(), checkpoint, &mut sums, steps.start);
-                for (writer, tile) in outputs.iter().zip(&gradients) {
+                for (writer, tile) in [outputs.u, outputs.delta].into_iter().zip(&gradients) {
                     walk.store(writer, places.clone(), tile);
                 }
             }
             sums.a.extend(walk.rows(&self.grad_a));
-            if let Some(grad_initial) = outputs.get(5) {
+            if let Some(grad_initial) = outputs.state {
                 walk.store_states(grad_initial, &self.g);
             }
         }
@@ -103,7 +106,8 @@ impl<V: Accumulator, B: Block<Element = V>> Scratch<B> {
         lowest_step: usize,
     ) -> [Tile<B>; 2] {
         let (zero, operands, states) = (walk.zero, walk.operands, h.len());
-        let [u, delta, upstream] = [&operands.u, &operands.delta, &operands.upstream[0]]
+        let of_output = operands.of_output.as_ref().expect("a backward pass");
+        let [u, delta, upstream] = [&operands.u, &operands.delta, of_output]
             .map(|source| walk.load(source, places.clone()));
         let [mut grad_u, mut grad_delta] = [[zero; TILE]; 2];
         let (a, g, grad_a) =
@@ -169,7 +173,7 @@ impl<V: Accumulator, B: Block<Element = V>> Scratch<B> {
 }
 
 /// Writes the gradients of `a`, `b` and `c`, adding the tasks' parts in their order.
-fn add_up<V: Accumulator>(operands: &Operands<V>, sums: &[PartialSums<V>], outputs: &[Writer<V>]) {
+fn add_up<V: Accumulator>(operands: &Operands<V>, sums: &[PartialSums<V>], outputs: &Outputs<V>) {
     let (sizes, per_group) = (operands.sizes, operands.tasks_in_group());
     let add = |total: &mut [V], part: &[V]| {
         total.iter_mut().zip(part).for_each(|(total, &part)| *total = total.plus(part));
@@ -179,14 +183,14 @@ fn add_up<V: Accumulator>(operands: &Operands<V>, sums: &[PartialSums<V>], outpu
         add(&mut grad_a[operands.task(task).channels.start * sizes.states..], &sums.a);
     }
     // SAFETY: no other thread is at work.
-    unsafe { outputs[2].write(0, &grad_a) };
+    unsafe { outputs.a.write(0, &grad_a) };
 
     let threads = threads_for(operands.u.elements);
     let scratch = || scratch::zeroed(sizes.states);
     for_each_task(sums.len() / per_group, threads, scratch, |total: &mut Vec<V>, lane| {
         let Task { sequence, group, .. } = operands.task(lane * per_group);
         for (row, step) in operands.sequences[sequence].clone().enumerate() {
-            for (is_c, output) in [(false, &outputs[3]), (true, &outputs[4])] {
+            for (is_c, output) in [(false, outputs.b), (true, outputs.c)] {
                 total.fill(V::zeroed());
                 for sums in &sums[lane * per_group..][..per_group] {
                     add(total, &if is_c { &sums.c } else { &sums.b }[row * sizes.states..]);

@@ -6,7 +6,7 @@ use std::ops::Range;
 use fearless_simd::Level;
 
 use crate::call::refusal::Result;
-use crate::call::{SelectiveCall, SelectiveInputs, SelectiveSizes, Sequences, Spec};
+use crate::call::{SelectiveCall, SelectiveInputs, SelectiveSizes, Sequences};
 use crate::cpu::block::{Block, WIDEST};
 use crate::cpu::number::{Accumulator, Number};
 use crate::cpu::parallel::{for_each_task, threads_for};
@@ -27,8 +27,8 @@ pub(super) struct Operands<'a, V: Number> {
     pub delta: Source<'a, V>,
     pub a: Source<'a, V>,
     pub initial: Option<Source<'a, V>>,
-    /// The gradients of `y` and of the last states, in a backward pass.
-    pub upstream: Vec<Source<'a, V>>,
+    pub of_output: Option<Source<'a, V>>,
+    pub of_last: Option<Source<'a, V>>,
     b: Cow<'a, [V]>,
     c: Cow<'a, [V]>,
     restarts: Option<Cow<'a, [u8]>>,
@@ -54,11 +54,9 @@ pub(super) struct Step<'a, V> {
 
 impl<'a, V: Accumulator> Operands<'a, V> {
     pub fn new(call: &SelectiveCall, inputs: &'a [View], simd_level: Level) -> Result<Self> {
-        let specs: Vec<Spec> = inputs.iter().map(|view| view.spec.clone()).collect();
-        let (sizes, _) = call.describe_scan(&specs)?;
-        let SelectiveInputs { u, delta, a, b, c, sequences, upstream } =
-            call.name(inputs).expect("checked inputs");
-        let Sequences { state: initial, offsets, restarts } = sequences;
+        let sizes = View::sizes_of(call, inputs)?;
+        let SelectiveInputs { u, delta, a, b, c, sequences } = call.inputs.name(inputs);
+        let Sequences { state: initial, offsets, restarts, of_output, of_last } = sequences;
         let whole = |view: &'a View| view.rows::<V>(view.spec.sizes(), simd_level);
         Ok(Self {
             sizes,
@@ -68,7 +66,8 @@ impl<'a, V: Accumulator> Operands<'a, V> {
             a: whole(a),
             b: whole(b).to_dense(),
             c: whole(c).to_dense(),
-            upstream: upstream.iter().map(whole).collect(),
+            of_output: of_output.map(whole),
+            of_last: of_last.map(whole),
             initial: initial.map(|view| view.rows(&sizes.of_states(), simd_level)),
             restarts: restarts.map(|mask| mask.rows(&sizes.of_restarts(), simd_level).to_dense()),
             reverse: call.reverse,

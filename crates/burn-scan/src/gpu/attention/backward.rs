@@ -31,7 +31,7 @@ pub(super) fn run(job: &AttentionJob, specs: &[Spec]) -> Result<Vec<CubeTensor>>
         pitch: ROWS * values,
         width: values,
     };
-    let named = job.call.name_gradients(specs);
+    let named = job.call.inputs.name(specs);
     let parts = [
         (Some(named.q), of_keys(0)),
         (Some(named.k), of_keys(1)),
@@ -44,7 +44,7 @@ pub(super) fn run(job: &AttentionJob, specs: &[Spec]) -> Result<Vec<CubeTensor>>
         Vec::from_iter(parts.into_iter().filter_map(|(spec, rows)| Some((new(spec?), rows))));
 
     let states = Carry::new(job, job.state(), Pass::Replay);
-    let of_last = job.inputs.upstream.filter(|_| entries > 0).map(|[_, of_last]| of_last);
+    let of_last = job.inputs.of_last.filter(|_| entries > 0);
     let grad_states = Carry::new(job, of_last, Pass::Reverse);
     for number in 0..windows.count - 1 {
         walk::launch(job, Pass::Replay, (&windows, number), &states, &work);

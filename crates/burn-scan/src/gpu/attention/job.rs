@@ -7,7 +7,7 @@ use cubecl::prelude::*;
 use super::gather::copy_columns;
 use crate::algebra::dtype::accumulator;
 use crate::call::refusal::{Result, require};
-use crate::call::{AttentionCall, AttentionInputs, AttentionSizes, Spec};
+use crate::call::{AttentionCall, AttentionInputs, AttentionSizes, SequenceModel, Spec};
 use crate::gpu::limits::{Limits, UNITS};
 use crate::gpu::math::exp;
 use crate::gpu::tensor::{FlatTensor, matrix, sequence, sizes, vector_dividing};
@@ -44,12 +44,12 @@ pub(super) struct AttentionJob<'a> {
 impl<'a> AttentionJob<'a> {
     pub fn new(call: &'a AttentionCall, inputs: &'a [CubeTensor], limits: Limits) -> Result<Self> {
         let (sizes, _) = call.describe_forward(&Vec::from_iter(inputs.iter().map(Spec::of)))?;
-        let inputs = call.name(inputs).expect("checked inputs");
+        let inputs = call.inputs.name(inputs);
         let wide = accumulator(inputs.v.dtype, inputs.v.dtype);
 
-        let [of_o, of_last] = inputs.upstream.map_or([None; 2], |upstream| upstream.map(Some));
-        let tokens = [Some(inputs.v), of_o].map(|tensor| (tensor, sizes.of_tokens(sizes.values)));
-        let states = [inputs.state, of_last]
+        let tokens = [Some(inputs.v), inputs.of_output]
+            .map(|tensor| (tensor, sizes.of_tokens(sizes.values)));
+        let states = [inputs.state, inputs.of_last]
             .map(|tensor| (tensor.filter(|_| sizes.entries > 0), sizes.of_states()));
         let columns = tokens
             .into_iter()
@@ -58,8 +58,10 @@ impl<'a> AttentionJob<'a> {
         let widest = vector_dividing(if wide == DType::F64 { 1 } else { 4 }, &[sizes.values]);
         let vector = columns.fold(widest, |most, tensor| tensor.vector_up_to(most));
 
-        let keys_in_unit =
-            sizes.keys.next_power_of_two().clamp(4, KEYS_IN_UNIT[usize::from(call.gradient)]);
+        let keys_in_unit = sizes
+            .keys
+            .next_power_of_two()
+            .clamp(4, KEYS_IN_UNIT[usize::from(inputs.is_gradient())]);
         let team = sizes.keys.div_ceil(keys_in_unit).next_power_of_two();
         // Two vectors of partial sums for each unit, and a word for the window's length.
         let room = limits.shared_bytes - 2 * UNITS * vector * wide.size() - 16;
@@ -109,7 +111,7 @@ impl<'a> AttentionJob<'a> {
 
     /// The batch's, or the segments and then what follows the last.
     pub fn sequences(&self) -> usize {
-        self.sizes.entries + usize::from(self.call.has_offsets)
+        self.sizes.entries + usize::from(self.inputs.offsets.is_some())
     }
 
     /// Also gives the types `Q`, `K`, `G` and `B`.

@@ -29,7 +29,8 @@ pub(super) fn run(
     limits: Limits,
 ) -> Result<Vec<CubeTensor>> {
     let job = AttentionJob::new(call, inputs, limits)?;
-    let outputs = if call.gradient { backward::run(&job, specs)? } else { forward(&job, specs) };
+    let outputs =
+        if call.inputs.is_gradient() { backward::run(&job, specs)? } else { forward(&job, specs) };
     if let Some(offsets) = job.inputs.offsets {
         poison_if_bad(offsets, job.sizes.len, &outputs, limits);
     }

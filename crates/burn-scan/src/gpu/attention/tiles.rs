@@ -36,7 +36,7 @@ pub(super) fn launch(
             window,
             buffer(scratch),
             buffer(sums),
-            job.call.has_beta,
+            job.inputs.beta.is_some(),
             types([q, k, gate, beta, job.wide, offset, wide_offset]),
         );
     }

@@ -80,17 +80,13 @@ pub(super) fn launch(
     output: &CubeTensor,
 ) {
     let (sizes, vector) = (job.sizes, job.vector);
-    let values = job
-        .inputs
-        .upstream
-        .filter(|_| pass == Pass::Reverse)
-        .map_or(job.inputs.v, |[of_o, _]| of_o);
+    let values = job.inputs.of_output.filter(|_| pass == Pass::Reverse).unwrap_or(job.inputs.v);
     let (heads, [q, k, gate, beta]) = job.bind_heads(pass != Pass::Replay, true);
     let (window, [offset, wide_offset]) = windows.bind(job, number);
     let first = carry.first.map_or(job.wide, |first| first.dtype);
     let strips = (sizes.values / vector).div_ceil(UNITS / job.shape.team);
     let is_first = number == if pass == Pass::Reverse { windows.count - 1 } else { 0 };
-    let (has_gate, has_beta) = (job.call.has_log_decay, job.call.has_beta);
+    let (has_gate, has_beta) = (job.inputs.log_decay.is_some(), job.inputs.beta.is_some());
     // SAFETY: a cube uses only the tokens within its sequence's bounds, which are clamped to the tensors, and
     // only the keys and columns that exist. The carry and the scratch have room for every sequence that
     // writes to them.

@@ -14,8 +14,8 @@ use crate::gpu::tensor::{buffer, output, sequence, types};
 use crate::gpu::view::FlatView;
 
 pub(super) fn run(job: &ConvolutionJob, gradients: &ConvolutionInputs<&CubeTensor>) -> Result<()> {
-    let ([of_y, of_last], weight) =
-        (job.inputs.upstream.expect("a backward pass"), job.inputs.weight);
+    let (of_y, of_last) = (job.inputs.of_output.expect("a backward pass"), job.inputs.of_last);
+    let weight = job.inputs.weight;
     let mut of_sums = of_y.clone();
     if job.silu {
         let spec = Spec { dtype: job.wide, ..Spec::of(of_y) };
@@ -35,13 +35,13 @@ pub(super) fn run(job: &ConvolutionJob, gradients: &ConvolutionInputs<&CubeTenso
         layout,
         whole(weight).view(1),
         whole(&of_sums).view(job.vector),
-        sequence(job.states(Some(of_last)).map(|of_last| of_last.view(job.vector))),
+        sequence(job.states(of_last).map(|of_last| of_last.view(job.vector))),
         buffer(gradients.x),
         sequence(of_state.map(buffer)),
         types([
             weight.dtype,
             of_sums.dtype,
-            of_last.dtype,
+            of_last.unwrap_or(of_y).dtype,
             gradients.x.dtype,
             job.wide,
             offset,

@@ -14,8 +14,7 @@ use crate::gpu::view::FlatView;
 pub(super) fn launch(job: &ConvolutionJob, output: &CubeTensor, last: Option<&CubeTensor>) {
     let (layout, [offset, wide_offset]) = job.bind_layout();
     let (extended, [x, state]) = job.bind_extended();
-    let (weight, bias, upstream) =
-        (job.inputs.weight, job.inputs.bias, job.inputs.upstream.map(|[of_y, _]| of_y));
+    let (weight, bias, upstream) = (job.inputs.weight, job.inputs.bias, job.inputs.of_output);
     let [bias_dtype, upstream_dtype] =
         [bias, upstream].map(|tensor| tensor.unwrap_or(weight).dtype);
     let last = last.filter(|_| job.state_rows() > 0);

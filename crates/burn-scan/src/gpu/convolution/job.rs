@@ -6,7 +6,7 @@ use cubecl::prelude::*;
 
 use crate::algebra::dtype::accumulator;
 use crate::call::refusal::Result;
-use crate::call::{ConvolutionCall, ConvolutionInputs, ConvolutionSizes, Spec};
+use crate::call::{ConvolutionCall, ConvolutionInputs, ConvolutionSizes, SequenceModel, Spec};
 use crate::gpu::limits::Limits;
 use crate::gpu::offsets::{Segments, bind_segments};
 use crate::gpu::tensor::{FlatTensor, sequence, sizes, vector_dividing};
@@ -25,11 +25,12 @@ pub(super) struct ConvolutionJob<'a> {
 impl<'a> ConvolutionJob<'a> {
     pub fn new(call: &ConvolutionCall, inputs: &'a [CubeTensor], limits: Limits) -> Result<Self> {
         let (sizes, _) = call.describe_forward(&Vec::from_iter(inputs.iter().map(Spec::of)))?;
-        let inputs = call.name(inputs).expect("checked inputs");
+        let inputs = call.inputs.name(inputs);
         let wide = accumulator(inputs.x.dtype, inputs.x.dtype);
         let mut job = Self { silu: call.silu, inputs, sizes, wide, vector: 1, limits };
-        let [of_y, of_last] = job.inputs.upstream.map_or([None; 2], |upstream| upstream.map(Some));
-        let others = [of_y.map(whole), job.states(job.inputs.state), job.states(of_last)];
+
+        let others =
+            [inputs.of_output.map(whole), job.states(inputs.state), job.states(inputs.of_last)];
         let widest = vector_dividing(whole(job.inputs.x).vector(), &[sizes.channels]);
         job.vector = others.iter().flatten().fold(widest, |most, tensor| tensor.vector_up_to(most));
         Ok(job)

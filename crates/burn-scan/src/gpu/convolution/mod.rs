@@ -24,8 +24,8 @@ pub(super) fn run(
     let outputs = Vec::from_iter(
         specs.iter().map(|spec| output(&inputs[0], spec, &DimOrder::rows(spec.sizes()))),
     );
-    match call.gradient {
-        true => backward::run(&job, &call.name_gradients(&outputs))?,
+    match call.inputs.is_gradient() {
+        true => backward::run(&job, &call.inputs.name(&outputs))?,
         false => forward::launch(&job, &outputs[0], Some(&outputs[1])),
     }
     if let Some(offsets) = job.inputs.offsets {

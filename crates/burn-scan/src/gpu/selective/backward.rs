@@ -7,6 +7,7 @@ use cubecl::prelude::*;
 
 use super::job::{SelectiveJob, Shape, channels_in_cube, rows};
 use super::spans::{Span, TILE};
+use crate::call::SelectiveInputs;
 use crate::gpu::math::exp;
 use crate::gpu::opaque::{opaque, zero as hidden_zero};
 use crate::gpu::rounding::narrow;
@@ -16,8 +17,9 @@ use crate::gpu::view::FlatView;
 /// A row for `b` at each step of a tile, and then one for `c`.
 const ROWS: usize = 2 * TILE;
 
-pub(super) fn run(job: &SelectiveJob, first_state: usize, outputs: &[CubeTensor]) {
-    let (u, delta, upstream) = (job.inputs.u, job.inputs.delta, &job.inputs.upstream[0]);
+pub(super) fn run(job: &SelectiveJob, first_state: usize, outputs: &SelectiveInputs<&CubeTensor>) {
+    let (u, delta) = (job.inputs.u, job.inputs.delta);
+    let upstream = job.inputs.of_output.expect("a backward pass");
     let units = channels_in_cube(job.accumulator);
     let cubes_in_group = job.sizes.channels_in_group().div_ceil(units);
     // SAFETY: a cube keeps to the steps, the row and the tiles of its span, and a unit to a channel of
@@ -32,16 +34,16 @@ pub(super) fn run(job: &SelectiveJob, first_state: usize, outputs: &[CubeTensor]
             rows(delta),
             rows(upstream),
             buffer(&job.workspace),
-            buffer(&outputs[0]),
-            buffer(&outputs[1]),
+            buffer(outputs.u),
+            buffer(outputs.delta),
             cubes_in_group,
             units,
             types([
                 u.dtype,
                 delta.dtype,
                 upstream.dtype,
-                outputs[0].dtype,
-                outputs[1].dtype,
+                outputs.u.dtype,
+                outputs.delta.dtype,
                 job.accumulator,
             ]),
         );

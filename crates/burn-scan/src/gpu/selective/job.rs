@@ -7,7 +7,7 @@ use cubecl::prelude::*;
 use super::spans::{self, Spans, TILE};
 use crate::call::layout::DimOrder;
 use crate::call::refusal::{Refusal, Result};
-use crate::call::{SelectiveCall, SelectiveInputs, SelectiveSizes, Spec};
+use crate::call::{SelectiveCall, SelectiveInputs, SelectiveSizes, SequenceModel, Spec};
 use crate::gpu::limits::{Limits, MAX_ELEMENTS};
 use crate::gpu::tensor::{FlatTensor, buffer, scratch, sizes};
 use crate::gpu::view::FlatViewLaunch;
@@ -36,7 +36,7 @@ pub(super) struct Layout {
 
 pub(super) struct SelectiveJob<'a> {
     pub sizes: SelectiveSizes,
-    pub inputs: SelectiveInputs<'a, CubeTensor>,
+    pub inputs: SelectiveInputs<&'a CubeTensor>,
     pub reverse: bool,
     pub accumulator: DType,
     pub limits: Limits,
@@ -53,13 +53,13 @@ pub(super) fn channels_in_cube(accumulator: DType) -> usize {
 impl<'a> SelectiveJob<'a> {
     pub fn new(call: &SelectiveCall, inputs: &'a [CubeTensor], limits: Limits) -> Result<Self> {
         let (sizes, [_, last]) =
-            call.describe_scan(&Vec::from_iter(inputs.iter().map(Spec::of)))?;
-        let inputs = call.name(inputs).expect("checked inputs");
+            call.describe_forward(&Vec::from_iter(inputs.iter().map(Spec::of)))?;
+        let inputs = call.inputs.name(inputs);
         let sequences = &inputs.sequences;
         let accumulator = last.dtype;
         let spans = spans::plan(inputs.u, &sizes, sequences, call.reverse, limits);
         let lay_out = |states: usize| {
-            let kept = |elements: usize| if call.gradient { elements * states } else { 0 };
+            let kept = |elements: usize| if inputs.is_gradient() { elements * states } else { 0 };
             let rows_of_b = sizes.steps() * sizes.groups;
             let cubes = sizes.channels_in_group().div_ceil(channels_in_cube(accumulator));
             let of_states = kept(spans.count * sizes.channels);
@@ -76,7 +76,7 @@ impl<'a> SelectiveJob<'a> {
         let widest = match sizes.states {
             ..=QUAD => QUAD,
             // Halves then need wide copies of two gradients, and smaller checkpoints make up for it.
-            17.. if call.gradient && inputs.u.dtype.size() == 2 => 8,
+            17.. if inputs.is_gradient() && inputs.u.dtype.size() == 2 => 8,
             _ => 16,
         };
         let layout = [widest, QUAD].map(lay_out).into_iter().find(fits).ok_or_else(|| {

@@ -32,9 +32,11 @@ pub(super) fn run(
 ) -> Result<Vec<CubeTensor>> {
     let job = SelectiveJob::new(call, inputs, limits)?;
     // Each round adds to `y`, or to the gradients of `u` and `delta`, which are rounded only once.
-    let summed = if job.rounds() == 1 { 0 } else { 1 + usize::from(call.gradient) };
+    let places = call.inputs.is_gradient().then(|| call.inputs.name(0..));
+    let summed = places.map_or([0; 2], |places| [places.u, places.delta]);
     let output = |(place, spec): (usize, &Spec)| {
-        let dtype = if place < summed { job.accumulator } else { spec.dtype };
+        let dtype =
+            if job.rounds() > 1 && summed.contains(&place) { job.accumulator } else { spec.dtype };
         tensor::output(&inputs[0], &Spec { dtype, ..spec.clone() }, &DimOrder::rows(spec.sizes()))
     };
     let outputs = Vec::from_iter(specs.iter().enumerate().map(output));
@@ -42,10 +44,11 @@ pub(super) fn run(
         let first_state = round * job.layout.states;
         pack::parameters(&job, first_state);
         let starts = walk::starts(&job, first_state, false);
-        if call.gradient {
+        if call.inputs.is_gradient() {
+            let gradients = call.inputs.name(&outputs);
             walk::save_checkpoints(&job, &starts, &walk::starts(&job, first_state, true));
-            backward::run(&job, first_state, &outputs);
-            pack::gradients(&job, first_state, &outputs);
+            backward::run(&job, first_state, &gradients);
+            pack::gradients(&job, first_state, &gradients);
         } else {
             walk::scan(&job, first_state, &starts, &outputs);
         }

@@ -6,6 +6,7 @@ use cubecl::prelude::*;
 
 use super::job::{QUAD, SelectiveJob, Shape, bind_states, broadcast, rows};
 use super::spans::Span;
+use crate::call::SelectiveInputs;
 use crate::gpu::limits::cube_dim;
 use crate::gpu::rounding::narrow;
 use crate::gpu::tensor::{buffer, element, sequence, types};
@@ -74,7 +75,11 @@ fn pack_parameters<G: Numeric, B: Numeric, C: Numeric, M: Numeric, A: Numeric>(
 }
 
 /// Writes the gradients of `a`, `b`, `c` and `initial`.
-pub(super) fn gradients(job: &SelectiveJob, first_state: usize, outputs: &[CubeTensor]) {
+pub(super) fn gradients(
+    job: &SelectiveJob,
+    first_state: usize,
+    outputs: &SelectiveInputs<&CubeTensor>,
+) {
     let (sizes, states, client) = (&job.sizes, job.layout.states, &job.workspace.client);
     let unpack = |output: &CubeTensor, start: usize, rows: usize, strides: [usize; 2]| {
         unpack_gradient::launch(
@@ -92,14 +97,14 @@ pub(super) fn gradients(job: &SelectiveJob, first_state: usize, outputs: &[CubeT
         );
     };
     add_up(job, 0, sizes.channels * states, job.spans.count);
-    unpack(&outputs[2], 0, sizes.channels, [QUAD, sizes.channels * QUAD]);
+    unpack(outputs.a, 0, sizes.channels, [QUAD, sizes.channels * QUAD]);
 
     let (start, rows) = (job.layout.partial_sums, sizes.steps() * sizes.groups);
     add_up(job, start, 2 * rows * states, (job.layout.a - start) / (2 * rows * states));
-    unpack(&outputs[3], start, rows, [states, QUAD]);
-    unpack(&outputs[4], start + rows * states, rows, [states, QUAD]);
+    unpack(outputs.b, start, rows, [states, QUAD]);
+    unpack(outputs.c, start + rows * states, rows, [states, QUAD]);
 
-    if let Some(of_initial) = outputs.get(5) {
+    if let Some(of_initial) = outputs.state {
         unpack_initial::launch(
             client,
             job.limits.grid_of_units(job.walkers() * states),

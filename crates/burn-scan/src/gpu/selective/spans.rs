@@ -32,7 +32,7 @@ pub(super) struct Spans {
 pub(super) fn plan(
     u: &CubeTensor,
     sizes: &SelectiveSizes,
-    inputs: &Sequences<CubeTensor>,
+    inputs: &Sequences<&CubeTensor>,
     reverse: bool,
     limits: Limits,
 ) -> Spans {

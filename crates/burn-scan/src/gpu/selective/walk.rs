@@ -20,7 +20,7 @@ type Quad<A> = Vector<A, Const<QUAD>>;
 /// The states that each span starts from, or if `backward`, their gradient at each span's end.
 pub(super) fn starts(job: &SelectiveJob, first_state: usize, backward: bool) -> CubeTensor {
     let (values, edge) = match backward {
-        true => (&job.inputs.upstream[0], Some(&job.inputs.upstream[1])),
+        true => (job.inputs.of_output.expect("a backward pass"), job.inputs.of_last),
         false => (job.inputs.u, job.inputs.sequences.state),
     };
     let (edge, delta) = (edge.filter(|_| job.sizes.entries > 0), job.inputs.delta);

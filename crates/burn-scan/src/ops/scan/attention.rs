@@ -2,10 +2,8 @@ use burn_core::backend::DispatchTensor;
 use burn_core::tensor::{Int, Tensor};
 
 use super::Scan;
-use super::state::{pair, unchanged};
-use crate::backends::{require_one_device, run};
 use crate::call::refusal::{Result, or_panic};
-use crate::call::{AttentionCall, Call, Spec};
+use crate::call::{AttentionCall, AttentionInputs};
 
 /// The options of [`linear_attention`]. Each may be left out.
 #[derive(Clone, Debug, Default)]
@@ -28,20 +26,20 @@ impl LinearAttention {
     ///
     /// A `Tensor<3>` has a gate for each head, `[batch, len, value_heads]`. A `Tensor<4>` has one for each
     /// key, `[batch, len, value_heads, keys]`. Any dim of size 1 is broadcast.
-    pub fn log_decay<const D: usize>(self, log_decay: Tensor<D>) -> Self {
+    pub fn log_decay<const D: usize>(self, log_decay: impl Into<Option<Tensor<D>>>) -> Self {
         const { assert!(D == 3 || D == 4, "`log_decay` must have rank 3 or 4") };
-        let log_decay: Tensor<4> = match D {
-            3 => for_all_keys(Tensor::from_dispatch(log_decay.into_dispatch())),
-            _ => Tensor::from_dispatch(log_decay.into_dispatch()),
-        };
-        Self { log_decay: Some(Box::new(log_decay.into_dispatch())), ..self }
+        let log_decay = log_decay.into().map(Tensor::into_dispatch).map(|gates| match D {
+            3 => for_all_keys(Tensor::from_dispatch(gates)),
+            _ => gates,
+        });
+        Self { log_decay: log_decay.map(Box::new), ..self }
     }
 
     /// Turns on the delta rule, with this strength for each token and head, `[batch, len, value_heads]`.
     ///
     /// For keys of unit length the rule is stable from 0 to 2. Any dim of size 1 is broadcast.
-    pub fn beta(self, beta: Tensor<3>) -> Self {
-        Self { beta: Some(beta), ..self }
+    pub fn beta(self, beta: impl Into<Option<Tensor<3>>>) -> Self {
+        Self { beta: beta.into(), ..self }
     }
 
     /// Multiplies the output. The default is `1 / sqrt(keys)`.
@@ -60,15 +58,15 @@ impl LinearAttention {
     ///
     /// The states then have an entry for each sequence. An empty sequence hands its state on. Tokens after
     /// the last offset start from zero, and have no entry.
-    pub fn offsets(self, offsets: Tensor<1, Int>) -> Self {
-        Self { offsets: Some(offsets), ..self }
+    pub fn offsets(self, offsets: impl Into<Option<Tensor<1, Int>>>) -> Self {
+        Self { offsets: offsets.into(), ..self }
     }
 }
 
 /// `Tensor::reshape` would read a size of 0 as "keep this dim", which is right for the first three.
-fn for_all_keys(per_head: Tensor<3>) -> Tensor<4> {
+fn for_all_keys(per_head: Tensor<3>) -> DispatchTensor {
     let [batch, len, heads] = per_head.dims();
-    per_head.reshape([batch, len, heads, 1])
+    per_head.reshape([batch, len, heads, 1]).into_dispatch()
 }
 
 /// Linear attention, whose state `S` is a matrix of keys by values. It gives `o` and the last states:
@@ -137,26 +135,16 @@ fn attend(
     v: Tensor<4>,
     LinearAttention { log_decay, beta, scale, state, offsets }: LinearAttention,
 ) -> Result<(Tensor<4>, Tensor<4>)> {
-    let [batch, len, _, keys] = q.dims();
-    let call = AttentionCall {
-        scale: scale.unwrap_or((keys as f64).sqrt().recip()),
-        has_state: state.is_some(),
-        has_log_decay: log_decay.is_some(),
-        has_beta: beta.is_some(),
-        has_offsets: offsets.is_some(),
-        gradient: false,
+    let scale = scale.unwrap_or((q.dims()[3] as f64).sqrt().recip());
+    let scan = Scan::along(1).offsets(offsets);
+    let named = AttentionInputs {
+        q: q.into_dispatch(),
+        k: k.into_dispatch(),
+        v: v.clone().into_dispatch(),
+        log_decay: log_decay.map(|log_decay| *log_decay),
+        beta: beta.map(for_all_keys),
+        sequences: scan.sequences(&v, 1, state)?,
     };
-    let mut inputs =
-        Vec::from_iter(state.into_iter().chain([q, k, v.clone()]).map(Tensor::into_dispatch));
-    inputs.extend(log_decay.map(|log_decay| *log_decay));
-    inputs.extend(beta.map(|beta| for_all_keys(beta).into_dispatch()));
-    inputs.extend(offsets.clone().map(Tensor::into_dispatch));
-    if batch > 0 && len > 0 {
-        return run(&Call::Attention(call), inputs).map(pair);
-    }
-    let (_, [_, last]) = call.describe_forward(&Vec::from_iter(inputs.iter().map(Spec::of)))?;
-    require_one_device(&inputs)?;
-    let state = call.has_state.then(|| Tensor::from_dispatch(inputs.swap_remove(0)));
-    let last = unchanged(state, &last, &v)?;
-    Ok((v, Scan::packed_by(offsets).check_offsets(last, len)?))
+    let (given, inputs) = named.pack();
+    scan.run_model(AttentionCall { scale, inputs: given }, inputs, v)
 }

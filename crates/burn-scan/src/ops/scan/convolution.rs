@@ -1,10 +1,8 @@
 use burn_core::tensor::{Int, Tensor};
 
 use super::Scan;
-use super::state::{pair, unchanged};
-use crate::backends::{require_one_device, run};
 use crate::call::refusal::{Result, or_panic};
-use crate::call::{Call, ConvolutionCall, Spec};
+use crate::call::{ConvolutionCall, ConvolutionInputs};
 
 /// The options of [`causal_conv1d`]. Each may be left out.
 #[derive(Clone, Debug, Default)]
@@ -41,8 +39,8 @@ impl CausalConv {
     ///
     /// The states then have an entry for each sequence. An empty sequence hands its state on. Tokens after
     /// the last offset start from zeros, and have no entry.
-    pub fn offsets(self, offsets: Tensor<1, Int>) -> Self {
-        Self { offsets: Some(offsets), ..self }
+    pub fn offsets(self, offsets: impl Into<Option<Tensor<1, Int>>>) -> Self {
+        Self { offsets: offsets.into(), ..self }
     }
 }
 
@@ -103,22 +101,13 @@ fn convolve(
     weight: Tensor<2>,
     CausalConv { bias, silu, state, offsets }: CausalConv,
 ) -> Result<(Tensor<3>, Tensor<3>)> {
-    let call = ConvolutionCall {
-        silu,
-        has_bias: bias.is_some(),
-        has_state: state.is_some(),
-        has_offsets: offsets.is_some(),
-        gradient: false,
+    let scan = Scan::along(1).offsets(offsets);
+    let named = ConvolutionInputs {
+        x: x.clone().into_dispatch(),
+        weight: weight.into_dispatch(),
+        bias: bias.map(Tensor::into_dispatch),
+        sequences: scan.sequences(&x, 1, state)?,
     };
-    let mut inputs = vec![x.clone().into_dispatch(), weight.into_dispatch()];
-    inputs.extend(bias.map(Tensor::into_dispatch));
-    inputs.extend(state.clone().map(Tensor::into_dispatch));
-    inputs.extend(offsets.clone().map(Tensor::into_dispatch));
-    if !x.dims().contains(&0) {
-        return run(&Call::Convolution(call), inputs).map(pair);
-    }
-    let (sizes, [_, last]) = call.describe_forward(&Vec::from_iter(inputs.iter().map(Spec::of)))?;
-    require_one_device(&inputs)?;
-    let last = unchanged(state, &last, &x)?;
-    Ok((x, Scan::packed_by(offsets).check_offsets(last, sizes.len)?))
+    let (given, inputs) = named.pack();
+    scan.run_model(ConvolutionCall { silu, inputs: given }, inputs, x)
 }

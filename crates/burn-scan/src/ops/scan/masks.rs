@@ -3,7 +3,7 @@
 use burn_core::backend::ops::{BoolTensorOps, IntTensorOps};
 use burn_core::backend::{Dispatch, DispatchTensor, TensorMetadata};
 use burn_core::tensor::kind::Basic;
-use burn_core::tensor::{DType, Int, Shape, Tensor};
+use burn_core::tensor::{DType, Shape, Tensor};
 
 use super::Scan;
 use crate::backends::{admit_output, require_one_device, run_one};
@@ -29,11 +29,6 @@ impl Scan {
     /// chunks of one segment. A segment's state therefore enters its first chunk.
     pub(super) fn mask_of_restarts(&self, x: &DispatchTensor, dims: Dims) -> Result<Mask> {
         self.mask_with(self.chunk_size()?, false, x, dims)
-    }
-
-    /// A scan of the tokens of a sequence model, for the check of its offsets.
-    pub(super) fn packed_by(offsets: Option<Tensor<1, Int>>) -> Self {
-        offsets.into_iter().fold(Self::along(1), Self::offsets)
     }
 
     /// Refuses bad offsets for a `result` that was put together from several calls, on a lane of `len`.

@@ -11,6 +11,7 @@ mod options;
 mod product;
 mod recurrence;
 mod selective;
+mod sequences;
 mod state;
 mod sum;
 

@@ -168,8 +168,8 @@ impl Scan {
     /// let counts = cumsum(Tensor::<1>::ones([5], &device), packed);
     /// assert_eq!(counts.into_data(), [1f32, 2., 1., 2., 3.].into());
     /// ```
-    pub fn offsets(self, offsets: Tensor<1, Int>) -> Self {
-        let offsets = Some(Box::new(offsets.into_dispatch()));
+    pub fn offsets(self, offsets: impl Into<Option<Tensor<1, Int>>>) -> Self {
+        let offsets = offsets.into().map(|offsets| Box::new(offsets.into_dispatch()));
         Self { offsets, ..self }
     }
 
@@ -204,8 +204,8 @@ impl Scan {
     /// let left = cumsum(Tensor::<1>::ones([4], &device), Scan::along(0).restarts(mask).reverse(true));
     /// assert_eq!(left.into_data(), [3f32, 2., 1., 1.].into());
     /// ```
-    pub fn restarts<const D: usize>(self, mask: Tensor<D, Bool>) -> Self {
-        let restarts = Some(Box::new(mask.into_dispatch()));
+    pub fn restarts<const D: usize>(self, mask: impl Into<Option<Tensor<D, Bool>>>) -> Self {
+        let restarts = mask.into().map(|mask| Box::new(mask.into_dispatch()));
         Self { restarts, ..self }
     }
 }

@@ -1,10 +1,8 @@
 use burn_core::tensor::Tensor;
 
 use super::Scan;
-use super::state::{append_sequences, pair, unchanged};
-use crate::backends::{require_one_device, run};
 use crate::call::refusal::{or_panic, require};
-use crate::call::{Call, SelectiveCall, Spec};
+use crate::call::{SelectiveCall, SelectiveInputs};
 
 /// Mamba's selective scan, which gives `y` and the last states:
 ///
@@ -69,18 +67,18 @@ pub fn selective_scan(
     let work = || {
         let dim = scan.single_inclusive_dim(3)?;
         require!(dim == 1, "this scan is along dim 1, but was given dim {dim}");
-        let dtype = scan.dtype.unwrap_or(u.dtype());
-        let mut inputs = Vec::from([u.clone(), delta, b, c].map(Tensor::into_dispatch));
-        inputs.insert(2, a.into_dispatch());
-        let has = append_sequences(&mut inputs, state.clone(), &scan, dim)?;
-        let call = SelectiveCall { reverse: scan.reverse, dtype, has, gradient: false };
-        if !u.dims().contains(&0) {
-            return run(&Call::Selective(call), inputs).map(pair);
+        let (dtype, sequences) = (scan.dtype.unwrap_or(u.dtype()), scan.sequences(&u, dim, state)?);
+        let [delta, b, c] = [delta, b, c].map(Tensor::into_dispatch);
+        let (given, inputs) = SelectiveInputs {
+            u: u.clone().into_dispatch(),
+            delta,
+            a: a.into_dispatch(),
+            b,
+            c,
+            sequences,
         }
-        let (_, [_, last]) = call.describe_scan(&Vec::from_iter(inputs.iter().map(Spec::of)))?;
-        require_one_device(&inputs)?;
-        let last = scan.check_offsets(unchanged(state, &last, &u)?, u.dims()[dim])?;
-        Ok((u.cast(dtype), last))
+        .pack();
+        scan.run_model(SelectiveCall { reverse: scan.reverse, dtype, inputs: given }, inputs, u)
     };
     or_panic("selective_scan", work())
 }

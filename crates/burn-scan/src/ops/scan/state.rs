@@ -1,13 +1,13 @@
-use burn_core::backend::{DispatchTensor, TensorMetadata};
+use burn_core::backend::DispatchTensor;
 use burn_core::tensor::{Bool, DType, Int, Tensor, kind::Basic, s};
 
 use super::Scan;
+use super::sequences::{pair, unchanged};
 use crate::algebra::OperatorId;
 use crate::backends::{require_one_device, run};
 use crate::call::refusal::{Result, or_panic};
 use crate::call::{
-    Call, Dims, HasSequences, RecurrenceStepCall, Spec, cast, full, is_tracked, position_dtype,
-    require_room,
+    RecurrenceInputs, RecurrenceStepCall, Spec, cast, is_tracked, position_dtype, require_room,
 };
 use crate::ops::index::{index_add, index_select};
 
@@ -64,16 +64,19 @@ fn recur<const D: usize>(
     scan: Scan,
 ) -> Result<(Tensor<D>, Tensor<D>)> {
     let dim = scan.single_inclusive_dim(D)?;
-    let mut inputs = Vec::from([b.clone(), a.clone()].map(Tensor::into_dispatch));
-    let has = append_sequences(&mut inputs, state.clone(), &scan, dim)?;
+    let sequences = scan.sequences(&b, dim, state.clone())?;
+    let (restarts, spec) =
+        (sequences.restarts.clone(), Spec { shape: b.shape(), dtype: b.dtype() });
+    let (given, inputs) =
+        RecurrenceInputs { b: b.clone().into_dispatch(), a: a.clone().into_dispatch(), sequences }
+            .pack();
     let dtype = scan.dtype.unwrap_or(b.dtype());
-    let call = RecurrenceStepCall { dim, reverse: scan.reverse, dtype, has };
-    let restarts = inputs.last().filter(|_| has.restarts).cloned();
+    let call = RecurrenceStepCall { dim, reverse: scan.reverse, dtype, inputs: given };
     let positions = position_dtype(&inputs[0]);
     let last = call.describe_last(&Vec::from_iter(inputs.iter().map(Spec::of)))?;
     require_one_device(&inputs)?;
-    if call.suits(&Spec::of(&inputs[0]), &last) && !inputs.iter().any(is_tracked::<D>) {
-        return run(&Call::RecurrenceStep(call), inputs).map(pair);
+    if call.suits(&spec, &last) && !inputs.iter().any(is_tracked::<D>) {
+        return run(&call.into(), inputs).map(pair);
     }
     // Nothing else may hold `b` if it is to be scanned in place.
     drop(inputs);
@@ -93,42 +96,8 @@ fn recur<const D: usize>(
     Ok((converted(states, call.dtype)?, scan.check_offsets(last, len)?))
 }
 
-/// Appends the optional inputs of a recurrence along `dim` of the first of the `inputs`.
-pub(super) fn append_sequences<const D: usize>(
-    inputs: &mut Vec<DispatchTensor>,
-    state: Option<Tensor<D>>,
-    scan: &Scan,
-    dim: usize,
-) -> Result<HasSequences> {
-    let restarts = scan.mask_of_restarts(&inputs[0], Dims::only(dim))?;
-    let optional = [state.map(Tensor::into_dispatch), scan.offsets.as_deref().cloned(), restarts];
-    let [state, offsets, restarts] = optional.each_ref().map(Option::is_some);
-    inputs.extend(optional.into_iter().flatten());
-    Ok(HasSequences { state, offsets, restarts })
-}
-
 fn converted<const D: usize>(x: Tensor<D>, dtype: DType) -> Result<Tensor<D>> {
     cast(x.into_dispatch(), dtype).map(Tensor::from_dispatch)
-}
-
-pub(super) fn pair<const D: usize>(mut outputs: Vec<DispatchTensor>) -> (Tensor<D>, Tensor<D>) {
-    let last = Tensor::from_dispatch(outputs.remove(1));
-    (Tensor::from_dispatch(outputs.remove(0)), last)
-}
-
-/// The `last` states of sequences that have no steps, on the device of `beside`.
-pub(super) fn unchanged<const D: usize>(
-    state: Option<Tensor<D>>,
-    last: &Spec,
-    beside: &Tensor<D>,
-) -> Result<Tensor<D>> {
-    require_room(&beside.clone().into_dispatch(), &[last])?;
-    Ok(match state.filter(|_| !last.sizes().contains(&0)) {
-        Some(state) => converted(state, last.dtype)?.expand(last.shape.clone()),
-        None => {
-            Tensor::from_dispatch(full(last.clone(), 0, &beside.clone().into_dispatch().device()))
-        }
-    })
 }
 
 fn scan_states<const D: usize>(
