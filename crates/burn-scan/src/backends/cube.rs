@@ -8,11 +8,18 @@ use crate::call::{Call, Spec};
 use crate::gpu::{self, Limits};
 
 impl ScanBackend for CubeBackend {
-    fn admit(device: &Self::Device, inputs: &[Spec], outputs: &[Spec]) -> Result<()> {
+    fn admit(
+        device: &Self::Device,
+        call: Option<&Call>,
+        inputs: &[Spec],
+        outputs: &[Spec],
+    ) -> Result<()> {
         require_dtypes::<Self>(device, inputs, outputs)?;
         let client = device.client();
         gpu::require_runtime(client.properties(), inputs.iter().chain(outputs))?;
-        Limits::of(&client).admit(inputs, outputs)
+        let limits = Limits::of(&client);
+        limits.admit(inputs, outputs)?;
+        call.map_or(Ok(()), |call| gpu::admit(call, inputs, limits))
     }
 
     fn run(call: &Call, inputs: Tensors<Self>, outputs: &[Spec]) -> Result<Tensors<Self>> {

@@ -66,7 +66,7 @@ pub(super) fn execute<B: BackendIr + ScanBackend>(
         actual.shape == declared.shape && stored(actual.dtype) == stored(declared.dtype)
     };
     require!(actual.iter().zip(&specs).all(agree), "inputs declared as {specs:?} are {actual:?}");
-    B::admit(&inputs[0].device(), &specs, &outputs)?;
+    B::admit(&inputs[0].device(), Some(&call), &specs, &outputs)?;
 
     let results = B::run(&call, inputs, &outputs)?;
     for (result, TensorIr { id, .. }) in results.into_iter().zip(&operation.outputs) {

@@ -48,13 +48,13 @@ fn admit(call: &Call, inputs: &[DispatchTensor]) -> Result<Vec<Spec>> {
     let specs: Vec<Spec> = inputs.iter().map(Spec::of).collect();
     let outputs = call.outputs(&specs)?;
     require_one_device(inputs)?;
-    on_backend!(&inputs[0], |B, device| B::admit(&device, &specs, &outputs))?;
+    on_backend!(&inputs[0], |B, device| B::admit(&device, Some(call), &specs, &outputs))?;
     Ok(outputs)
 }
 
 /// Refuses an output of one of Burn's own operations that is over the limits of `beside`'s device.
 pub(crate) fn admit_output(beside: &DispatchTensor, output: &Spec) -> Result<()> {
-    on_backend!(beside, |B, device| B::admit(&device, &[], std::slice::from_ref(output)))
+    on_backend!(beside, |B, device| B::admit(&device, None, &[], std::slice::from_ref(output)))
 }
 
 pub(crate) fn require_one_device<'a>(

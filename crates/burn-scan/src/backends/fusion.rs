@@ -11,8 +11,13 @@ use crate::call::refusal::Result;
 use crate::call::{Call, Spec};
 
 impl<B: FusionBackend + ScanBackend> ScanBackend for Fusion<B> {
-    fn admit(device: &Self::Device, inputs: &[Spec], outputs: &[Spec]) -> Result<()> {
-        B::admit(device, inputs, outputs)
+    fn admit(
+        device: &Self::Device,
+        call: Option<&Call>,
+        inputs: &[Spec],
+        outputs: &[Spec],
+    ) -> Result<()> {
+        B::admit(device, call, inputs, outputs)
     }
 
     fn run(call: &Call, inputs: Tensors<Self>, outputs: &[Spec]) -> Result<Tensors<Self>> {

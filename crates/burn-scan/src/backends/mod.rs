@@ -33,8 +33,14 @@ type Tensors<B> = Vec<BackendTensor<B>>;
 
 /// The backend extension.
 pub(crate) trait ScanBackend: Backend {
-    /// Refuses what the device cannot do, before any work is deferred.
-    fn admit(device: &Self::Device, inputs: &[Spec], outputs: &[Spec]) -> Result<()> {
+    /// Refuses what the device cannot do, before any work is deferred. Without a call, it checks only the
+    /// tensors.
+    fn admit(
+        device: &Self::Device,
+        _call: Option<&Call>,
+        inputs: &[Spec],
+        outputs: &[Spec],
+    ) -> Result<()> {
         require_dtypes::<Self>(device, inputs, outputs)
     }
 

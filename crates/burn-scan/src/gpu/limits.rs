@@ -120,6 +120,15 @@ impl Limits {
     }
 }
 
+/// Refuses a size that a kernel loops over in one launch, if a driver could end that loop. `what` leads up to
+/// the size in the message.
+pub(super) fn require_short_loop(what: &str, turns: usize) -> Result<()> {
+    // This leaves as many turns again for the kernel's other loops.
+    const MOST_TURNS: usize = 1 << 15;
+    require!(turns <= MOST_TURNS, "{what} {turns}, and the most on a GPU is {MOST_TURNS}");
+    Ok(())
+}
+
 /// Refuses a device that meets the limits, and that the kernels still do not suit.
 pub(crate) fn require_runtime<'a>(
     properties: &DeviceProperties,

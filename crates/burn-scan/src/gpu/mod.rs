@@ -1,5 +1,5 @@
 //! CubeCL kernels. They use shared memory and no plane operations, so every adapter runs the same
-//! code, and no unit turns a loop more than a few thousand times: some drivers end longer ones.
+//! code, and no unit turns its loops more than 65,535 times in all: some drivers end them there.
 //! They may use `call` and `algebra`.
 
 mod attention;
@@ -26,7 +26,7 @@ mod rounding;
 mod scan;
 mod search;
 mod selective;
-pub(crate) mod sort;
+mod sort;
 mod tensor;
 #[cfg(all(test, feature = "_gpu-tests"))]
 mod tests;
@@ -42,8 +42,22 @@ pub(crate) use limits::{Limits, require_runtime};
 
 use crate::call::refusal::Result;
 use crate::call::{Call, Spec};
+use limits::require_short_loop;
 
-/// Runs a call that `limits` admit.
+/// Refuses a checked call that is over a limit of its own kernels.
+pub(crate) fn admit(call: &Call, inputs: &[Spec], limits: Limits) -> Result<()> {
+    match call {
+        Call::Attention(call) => attention::admit(call, inputs, limits),
+        Call::Convolution(call) => require_short_loop(
+            "a `weight` has a width of",
+            call.inputs.name(inputs).weight.shape[1],
+        ),
+        Call::Sort(call) => sort::admit(call, &inputs[0], limits),
+        _ => Ok(()),
+    }
+}
+
+/// Runs a call that was admitted.
 pub(crate) fn run(
     call: &Call,
     inputs: Vec<CubeTensor>,
@@ -75,10 +89,7 @@ pub(crate) fn run(
         Call::CrossEntropy(call) => cross_entropy::run(call, &inputs, outputs, limits),
         Call::Attention(call) => attention::run(call, &inputs, outputs, limits)?,
         Call::Convolution(call) => convolution::run(call, &inputs, outputs, limits)?,
-        Call::Sort(call) => {
-            sort::admit(call, &inputs[0], limits)?;
-            sort::run(call, &inputs[0], outputs, limits)
-        }
+        Call::Sort(call) => sort::run(call, &inputs[0], outputs, limits),
         Call::CheckOffsets(call) => vec![check_offsets::run(call, &inputs, limits)],
     })
 }

@@ -191,8 +191,7 @@ impl Replacement {
                 inputs[0] = CubeBackend::float_swap_dims(inputs[0].clone(), dim, shape.rank() - 1);
                 let position_dtype =
                     self.outputs[1].as_ref().map_or(DType::I32, |indices| indices.dtype);
-                let call = SortCall { k: shape[dim], descending: true, position_dtype };
-                gpu::sort::admit(&call, &inputs[0], limits).map(|()| Call::Sort(call))?
+                Call::Sort(SortCall { k: shape[dim], descending: true, position_dtype })
             }
         };
         let declared = |(input, relative): (&CubeTensor, &TensorIr)| Spec {
@@ -204,7 +203,7 @@ impl Replacement {
             specs[2] = Spec::of(&inputs[2]);
         }
         let outputs = call.outputs(&specs)?;
-        CubeBackend::admit(device, &specs, &outputs)?;
+        CubeBackend::admit(device, Some(&call), &specs, &outputs)?;
         if let (Work::Call(Call::Reduce(call)), [_, _, indices]) = (self.work, &specs[..]) {
             let (tuning, items) = (Limits::MINIMUM.tuning, specs[1].shape[call.dim]);
             require!(

@@ -6,7 +6,7 @@ use cubecl::prelude::*;
 
 use super::gather::copy_columns;
 use crate::algebra::dtype::accumulator;
-use crate::call::refusal::{Result, require};
+use crate::call::refusal::{Refusal, Result, require};
 use crate::call::{AttentionCall, AttentionInputs, AttentionSizes, SequenceModel, Spec};
 use crate::gpu::limits::{Limits, UNITS};
 use crate::gpu::math::exp;
@@ -26,6 +26,31 @@ pub(super) struct Shape {
     pub team: usize,
     /// The tokens whose `q`, `k` and gates are in shared memory at once.
     pub staged_tokens: usize,
+}
+
+impl Shape {
+    pub fn new(
+        call: &AttentionCall,
+        keys: usize,
+        wide: DType,
+        vector: usize,
+        limits: Limits,
+    ) -> Result<Self> {
+        let most_keys = KEYS_IN_UNIT[usize::from(call.inputs.is_gradient())];
+        let keys_in_unit = keys.next_power_of_two().clamp(4, most_keys);
+        let team = keys.div_ceil(keys_in_unit).next_power_of_two();
+        // Two vectors of partial sums for each unit, and a word for the window's length.
+        let room = limits.shared_bytes - 2 * UNITS * vector * wide.size() - 16;
+        let keys_that_fit = (room / (3 * wide.size())).min(UNITS * KEYS_IN_UNIT[1]);
+        let staged_tokens = (keys_that_fit / (team * keys_in_unit)).min(MOST_STAGED_TOKENS);
+        require!(
+            staged_tokens > 0,
+            "heads of {keys} keys do not fit in {} bytes of shared memory, which hold {} keys",
+            limits.shared_bytes,
+            1 << keys_that_fit.ilog2()
+        );
+        Ok(Self { keys_in_unit, team, staged_tokens })
+    }
 }
 
 pub(super) struct AttentionJob<'a> {
@@ -58,23 +83,10 @@ impl<'a> AttentionJob<'a> {
         let widest = vector_dividing(if wide == DType::F64 { 1 } else { 4 }, &[sizes.values]);
         let vector = columns.fold(widest, |most, tensor| tensor.vector_up_to(most));
 
-        let keys_in_unit = sizes
-            .keys
-            .next_power_of_two()
-            .clamp(4, KEYS_IN_UNIT[usize::from(inputs.is_gradient())]);
-        let team = sizes.keys.div_ceil(keys_in_unit).next_power_of_two();
-        // Two vectors of partial sums for each unit, and a word for the window's length.
-        let room = limits.shared_bytes - 2 * UNITS * vector * wide.size() - 16;
-        let keys_that_fit = (room / (3 * wide.size())).min(UNITS * KEYS_IN_UNIT[1]);
-        let staged_tokens = (keys_that_fit / (team * keys_in_unit)).min(MOST_STAGED_TOKENS);
-        require!(
-            staged_tokens > 0,
-            "heads of {} keys do not fit in {} bytes of shared memory, which hold {} keys",
-            sizes.keys,
-            limits.shared_bytes,
-            1 << keys_that_fit.ilog2()
-        );
-        let shape = Shape { keys_in_unit, team, staged_tokens };
+        // Narrower vectors leave more shared memory for the keys.
+        let shape_for =
+            |vector: usize| Ok((Shape::new(call, sizes.keys, wide, vector, limits)?, vector));
+        let (shape, vector) = shape_for(vector).or_else(|_: Refusal| shape_for(1))?;
 
         let mut job = Self { call, inputs, sizes, wide, vector, shape, limits, joined_gates: None };
         if let (Some(log_decay), Some(beta), ..0) =

@@ -13,14 +13,23 @@ mod window;
 use burn_cubecl::tensor::CubeTensor;
 
 use super::check_offsets::poison_if_bad;
-use super::limits::Limits;
+use super::limits::{Limits, require_short_loop};
 use super::tensor::{self, FlatTensor};
 use crate::call::layout::DimOrder;
 use crate::call::refusal::Result;
-use crate::call::{AttentionCall, Spec};
-use job::AttentionJob;
+use crate::call::{AttentionCall, SequenceModel, Spec};
+use job::{AttentionJob, Shape};
 use walk::{Carry, Pass};
 use window::Windows;
+
+pub(super) fn admit(call: &AttentionCall, inputs: &[Spec], limits: Limits) -> Result<()> {
+    let (sizes, [_, last]) = call.describe_forward(inputs)?;
+    if call.inputs.is_gradient() {
+        require_short_loop("the gradient is of a head whose values number", sizes.values)?;
+        require_short_loop("the gradient is of a head whose value heads number", sizes.group())?;
+    }
+    Shape::new(call, sizes.keys, last.dtype, 1, limits).map(drop)
+}
 
 pub(super) fn run(
     call: &AttentionCall,

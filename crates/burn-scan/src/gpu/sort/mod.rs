@@ -29,12 +29,10 @@ use tile::Candidates;
 const LEAST_GROUP: usize = 4;
 
 /// Refuses a call whose scratch the device cannot hold.
-pub(crate) fn admit(call: &SortCall, x: &CubeTensor, limits: Limits) -> Result<()> {
+pub(super) fn admit(call: &SortCall, x: &Spec, limits: Limits) -> Result<()> {
     let is_by_radix = call.k * LEAST_GROUP > tile::len(x.dtype, limits);
-    limits.admit(
-        &[],
-        Option::as_slice(&is_by_radix.then(|| Spec { dtype: DType::U32, ..Spec::of(x) })),
-    )
+    limits
+        .admit(&[], Option::as_slice(&is_by_radix.then(|| Spec { dtype: DType::U32, ..x.clone() })))
 }
 
 pub(super) fn run(
