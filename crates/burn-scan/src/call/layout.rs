@@ -45,6 +45,12 @@ impl DimOrder {
         Self::new(shape, &vec![0; shape.len()], Dims::only(dim))
     }
 
+    /// The same order, but with `dim` innermost, so that each lane along it is one run of memory.
+    pub fn with_lanes_apart(&self, dim: usize) -> Self {
+        let dims = self.dims.iter().copied().filter(|&other| other != dim).chain([dim]).collect();
+        Self { dims, outer: self.outer * self.inner, len: self.len, inner: 1 }
+    }
+
     /// The strides of a tensor of `shape` that is dense in this order.
     pub fn dense_strides(&self, shape: &[usize]) -> Vec<usize> {
         let mut strides = vec![0; shape.len()];

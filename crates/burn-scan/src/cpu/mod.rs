@@ -11,6 +11,7 @@ mod grid;
 mod index;
 mod interleave;
 mod math;
+mod nonzero;
 mod number;
 mod offsets;
 mod output;
@@ -69,6 +70,7 @@ pub(crate) fn run<T: HostTensor>(
         Call::Attention(call) => attention::run(call, &views, outputs, simd_level)?,
         Call::Convolution(call) => convolution::run(call, &views, outputs, simd_level)?,
         Call::Sort(call) => sort::run(call, &views[0], outputs, simd_level)?,
+        Call::Nonzero(call) => nonzero::run(call, &views[0], outputs, simd_level)?,
         Call::CheckOffsets(call) => {
             offsets::segments(&views[1], call.len, simd_level)?;
             vec![Finished::FirstInput]

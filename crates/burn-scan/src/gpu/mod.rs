@@ -16,6 +16,7 @@ mod limits;
 #[cfg(feature = "fusion")]
 pub(crate) mod loop_product;
 mod math;
+mod nonzero;
 mod offsets;
 mod opaque;
 mod poison;
@@ -53,6 +54,7 @@ pub(crate) fn admit(call: &Call, inputs: &[Spec], limits: Limits) -> Result<()> 
             call.inputs.name(inputs).weight.shape[1],
         ),
         Call::Sort(call) => sort::admit(call, &inputs[0], limits),
+        Call::Nonzero(_) => limits.admit(&[], &[nonzero::scratch_for(&inputs[0])]),
         _ => Ok(()),
     }
 }
@@ -90,6 +92,7 @@ pub(crate) fn run(
         Call::Attention(call) => attention::run(call, &inputs, outputs, limits)?,
         Call::Convolution(call) => convolution::run(call, &inputs, outputs, limits)?,
         Call::Sort(call) => sort::run(call, &inputs[0], outputs, limits),
+        Call::Nonzero(call) => nonzero::run(call, inputs.swap_remove(0), outputs, limits),
         Call::CheckOffsets(call) => vec![check_offsets::run(call, &inputs, limits)],
     })
 }

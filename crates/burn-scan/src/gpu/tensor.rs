@@ -202,6 +202,11 @@ pub(super) fn scratch(beside: &CubeTensor, len: usize, dtype: DType) -> CubeTens
     CubeTensor::new_contiguous(client, device, Shape::new([len]), handle, dtype)
 }
 
+/// An empty buffer cannot be bound, so one that no unit touches stands in for it.
+pub(super) fn bindable(tensor: &CubeTensor) -> CubeTensor {
+    if sizes(tensor).contains(&0) { scratch(tensor, 1, tensor.dtype) } else { tensor.clone() }
+}
+
 /// The least and the greatest value of a type, as scalars of `dtype`. WGSL has no literal for
 /// infinity, so these reach a kernel as arguments.
 pub(super) fn range(stored: DType, dtype: DType) -> [InputScalar; 2] {

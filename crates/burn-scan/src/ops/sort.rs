@@ -105,9 +105,6 @@ fn first_in_order<const D: usize, K: Numeric>(
     Ok((swap_with_last(Tensor::from_dispatch(outputs.remove(0)), dim), positions))
 }
 
-pub(super) fn swap_with_last<const D: usize, K: Numeric>(
-    x: Tensor<D, K>,
-    dim: usize,
-) -> Tensor<D, K> {
+fn swap_with_last<const D: usize, K: Numeric>(x: Tensor<D, K>, dim: usize) -> Tensor<D, K> {
     if dim == D - 1 { x } else { x.swap_dims(dim, D - 1) }
 }

@@ -6,6 +6,7 @@ mod convolution;
 mod cross_entropy;
 mod index;
 mod interleave;
+mod nonzero;
 mod offsets;
 mod recurrence_step;
 mod reduce;
@@ -26,6 +27,7 @@ pub(crate) use convolution::{ConvolutionCall, ConvolutionInputs, ConvolutionSize
 pub(crate) use cross_entropy::{CrossEntropyCall, STATISTICS};
 pub(crate) use index::{IndexAction, IndexCall};
 pub(crate) use interleave::{InterleaveCall, StridedSteps};
+pub(crate) use nonzero::NonzeroCall;
 pub(crate) use offsets::OffsetsCall;
 pub(crate) use recurrence_step::{RecurrenceInputs, RecurrenceStepCall};
 pub(crate) use reduce::ReduceCall;
@@ -96,6 +98,7 @@ register! {
     Attention(AttentionCall),
     Convolution(ConvolutionCall),
     Sort(SortCall),
+    Nonzero(NonzeroCall),
 }
 
 fn wrong_count(inputs: &[Spec]) -> Refusal {

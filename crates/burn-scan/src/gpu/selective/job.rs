@@ -133,14 +133,6 @@ pub(super) fn rows<E: Numeric>(tensor: &CubeTensor) -> FlatViewLaunch<E, Const<1
     broadcast(tensor, sizes(tensor))
 }
 
-/// An empty buffer cannot be bound. No unit touches the one that stands in for it.
-pub(super) fn bind_states(states: &CubeTensor) -> BufferArg {
-    match sizes(states).contains(&0) {
-        true => buffer(&scratch(states, 1, states.dtype)),
-        false => buffer(states),
-    }
-}
-
 /// The kernels' side of a [`SelectiveJob`] in one round.
 #[derive(CubeType, CubeLaunch)]
 pub(super) struct Shape {

@@ -4,12 +4,12 @@ use burn_core::tensor::DType;
 use burn_cubecl::tensor::CubeTensor;
 use cubecl::prelude::*;
 
-use super::job::{QUAD, SelectiveJob, Shape, bind_states, broadcast, rows};
+use super::job::{QUAD, SelectiveJob, Shape, broadcast, rows};
 use super::spans::Span;
 use crate::call::SelectiveInputs;
 use crate::gpu::limits::cube_dim;
 use crate::gpu::rounding::narrow;
-use crate::gpu::tensor::{buffer, element, sequence, types};
+use crate::gpu::tensor::{bindable, buffer, element, sequence, types};
 use crate::gpu::view::FlatView;
 
 /// The most terms that one unit sums.
@@ -111,7 +111,7 @@ pub(super) fn gradients(
             cube_dim(),
             job.bind_shape(first_state),
             buffer(&job.workspace),
-            bind_states(of_initial),
+            buffer(&bindable(of_initial)),
             element(job.accumulator),
         );
     }

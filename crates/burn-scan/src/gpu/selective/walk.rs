@@ -4,7 +4,7 @@ use burn_core::tensor::DType;
 use burn_cubecl::tensor::CubeTensor;
 use cubecl::prelude::*;
 
-use super::job::{QUAD, SelectiveJob, Shape, bind_states, broadcast, rows};
+use super::job::{QUAD, SelectiveJob, Shape, broadcast, rows};
 use super::spans::{Span, TILE};
 use crate::algebra::OperatorId;
 use crate::call::{Dims, ScanCall, Spec};
@@ -12,7 +12,7 @@ use crate::gpu::limits::cube_dim;
 use crate::gpu::math::exp;
 use crate::gpu::rounding::narrow;
 use crate::gpu::scan;
-use crate::gpu::tensor::{buffer, matrix, sequence, types};
+use crate::gpu::tensor::{bindable, buffer, matrix, sequence, types};
 use crate::gpu::view::FlatView;
 
 type Quad<A> = Vector<A, Const<QUAD>>;
@@ -81,7 +81,7 @@ pub(super) fn scan(
             buffer(&job.workspace),
             buffer(starts),
             buffer(&outputs[0]),
-            bind_states(&outputs[1]),
+            buffer(&bindable(&outputs[1])),
             types([u.dtype, delta.dtype, outputs[0].dtype, job.accumulator]),
         );
     }

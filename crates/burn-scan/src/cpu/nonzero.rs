@@ -1,0 +1,141 @@
+//! The positions of a mask's true elements. Eight steps of a lane are packed into a byte, whose positions come
+//! from a table, so that no branch depends on the mask.
+
+use std::ops::Range;
+
+use burn_core::tensor::DType;
+use fearless_simd::Level;
+
+use super::number::Accumulator;
+use super::output::{Finished, Output, Start};
+use super::parallel::{for_each_piece, items_per_task, threads_for};
+use super::{View, vectorized};
+use crate::call::layout::DimOrder;
+use crate::call::refusal::Result;
+use crate::call::{Dims, NonzeroCall, Spec};
+
+/// The steps that are packed at a time, and the most lanes that are packed side by side.
+const STEPS: usize = 512;
+const LANES: usize = 64;
+
+/// For each byte, the places of its set bits.
+static SET_BITS: [[u8; 8]; 256] = {
+    let (mut table, mut byte) = ([[0; 8]; 256], 0);
+    while byte < table.len() {
+        let (mut rest, mut found) = (byte, 0);
+        while rest != 0 {
+            table[byte][found] = rest.trailing_zeros() as u8;
+            (rest, found) = (rest & (rest - 1), found + 1);
+        }
+        byte += 1;
+    }
+    table
+};
+
+pub(super) fn run(
+    call: &NonzeroCall,
+    mask: &View,
+    specs: &[Spec],
+    simd_level: Level,
+) -> Result<Vec<Finished>> {
+    match call.dtype {
+        DType::I64 => find::<i64>(call, mask, specs, simd_level),
+        _ => find::<i32>(call, mask, specs, simd_level),
+    }
+}
+
+fn find<T: Accumulator>(
+    call: &NonzeroCall,
+    mask: &View,
+    specs: &[Spec],
+    simd_level: Level,
+) -> Result<Vec<Finished>> {
+    let order = DimOrder::new(mask.spec.sizes(), &mask.strides, Dims::only(call.dim));
+    let DimOrder { outer, len, inner, .. } = order;
+    let padded = |spec: &Spec| -> Result<Output> {
+        let output = Output::new(spec, &order.with_lanes_apart(call.dim))?;
+        Ok(output.in_blocks(&Start::Zeros, 4096, || (), |(), _, block| block.fill(T::of_i64(-1))))
+    };
+    let (mut positions, mut counts) = (padded(&specs[0])?, padded(&specs[1])?);
+    let mask = mask.source::<u8>(&order, mask.spec.sizes(), simd_level).to_dense();
+
+    let lanes = items_per_task(outer * inner, len).next_multiple_of(inner.clamp(1, LANES));
+    let mut rest = positions.elements_mut::<T>();
+    let pieces = counts.elements_mut::<T>().chunks_mut(lanes).map(|counts| {
+        (rest.split_off_mut(..counts.len() * call.size).expect("a row for each lane"), counts)
+    });
+    let packed = || [[0; LANES]; STEPS / 8];
+    for_each_piece(pieces, threads_for(mask.len()), packed, |packed, task, (positions, counts)| {
+        let mut done = 0;
+        while done < counts.len() {
+            let (slab, column) = ((task * lanes + done) / inner, (task * lanes + done) % inner);
+            let columns = column..inner.min(column + LANES.min(counts.len() - done));
+            let (slab, mut found) = (&mask[slab * len * inner..][..len * inner], [0; LANES]);
+            vectorized(
+                simd_level,
+                #[inline(always)]
+                || {
+                    for (number, steps) in slab.chunks(STEPS * inner).enumerate() {
+                        let bytes = pack(steps, inner, columns.clone(), packed);
+                        for (lane, found) in found[..columns.len()].iter_mut().enumerate() {
+                            let row = &mut positions[(done + lane) * call.size..][..call.size];
+                            let bytes = packed[..bytes].iter().map(|bytes| bytes[lane]);
+                            *found = append(bytes, number * STEPS, row, *found);
+                        }
+                    }
+                },
+            );
+            for (lane, &found) in (done..).zip(&found[..columns.len()]) {
+                counts[lane] = T::of_i64(found as i64);
+                let row = positions[lane * call.size..][..call.size].iter_mut();
+                row.skip(found).take(8).for_each(|position| *position = T::of_i64(-1));
+            }
+            done += columns.len();
+        }
+    });
+    Ok(vec![positions.finish(), counts.finish()])
+}
+
+/// Packs some `columns` of `steps`, which are rows of `inner` zeros and ones. Gives each column's bytes.
+#[inline(always)]
+fn pack(steps: &[u8], inner: usize, columns: Range<usize>, packed: &mut [[u8; LANES]]) -> usize {
+    let mut bytes = 0;
+    for (eight, to) in steps.chunks(8 * inner).zip(packed) {
+        if let (1, Ok(eight)) = (inner, eight.try_into()) {
+            // The product has the lowest bit of each byte in its highest byte.
+            to[0] = (u64::from_le_bytes(eight).wrapping_mul(0x0102_0408_1020_4080) >> 56) as u8;
+        } else {
+            *to = [0; LANES];
+            for step in eight.chunks(inner).rev() {
+                to.iter_mut()
+                    .zip(&step[columns.clone()])
+                    .for_each(|(to, &bit)| *to = *to << 1 | bit);
+            }
+        }
+        bytes += 1;
+    }
+    bytes
+}
+
+/// Appends the positions of the set bits, which count from `first`, to the `found` ones in `row`. Gives the
+/// new count. It may spoil the eight elements that follow.
+#[inline(always)]
+fn append<T: Accumulator>(
+    bytes: impl Iterator<Item = u8>,
+    mut first: usize,
+    row: &mut [T],
+    mut found: usize,
+) -> usize {
+    for byte in bytes {
+        let (start, bits) = (T::of_i64(first as i64), &SET_BITS[usize::from(byte)]);
+        let write = |to: &mut [T]| {
+            to.iter_mut().zip(bits).for_each(|(to, &bit)| *to = start.plus(T::of_i64(bit.into())));
+        };
+        match row.get_mut(found..).unwrap_or_default().split_at_mut_checked(8) {
+            Some((eight, _)) => write(eight),
+            None => write(row.get_mut(found..).unwrap_or_default()),
+        }
+        (first, found) = (first + 8, found + byte.count_ones() as usize);
+    }
+    found
+}
