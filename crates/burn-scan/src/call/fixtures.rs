@@ -7,7 +7,7 @@ use crate::algebra::OperatorId;
 use crate::algebra::dtype::integer_range;
 use crate::call::{
     AttentionCall, AttentionInputs, Call, ConvolutionCall, ConvolutionInputs, CrossEntropyCall,
-    Dims, IndexAction, IndexCall, IndexRule, Reduce, ReduceCall, Reduction, ScanCall,
+    Dims, Ignored, IndexAction, IndexCall, IndexRule, Reduce, ReduceCall, Reduction, ScanCall,
     SelectiveCall, SelectiveInputs, SequenceModel, Sequences, SortCall, Spec,
 };
 
@@ -203,7 +203,8 @@ impl Fixture {
 
     /// A smoothed loss of `[rows, classes]` that ignores class 1, and the call for its gradient.
     pub fn cross_entropy(shape: [usize; 2], dtype: DType, per_row: bool) -> [Self; 2] {
-        let call = CrossEntropyCall { ignored: Some(1), smoothing: 0.1, per_row, gradient: false };
+        let ignored = Ignored::default().with(1).expect("room");
+        let call = CrossEntropyCall { ignored, smoothing: 0.1, per_row, gradient: false };
         let labels = noise(&shape[..1], 1).map(|value| (value * shape[1] as f32) as i32);
         let inputs = vec![values(&shape, 0, dtype), TensorData::new(labels.collect(), [shape[0]])];
         let forward = Self { call: Call::CrossEntropy(call), inputs };

@@ -4,16 +4,44 @@ use std::{error::Error, fmt};
 
 use serde::{Deserialize, Serialize};
 
-use crate::call::refusal::Refusal;
+use crate::call::refusal::{Refusal, require};
 
 /// The options of [`Indexing`](crate::Indexing) that decide which row an index names.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct IndexRule {
-    /// An index that names no row. It is compared before any wrapping.
-    pub ignored: Option<i64>,
+    /// These are compared before any wrapping.
+    pub ignored: Ignored,
     pub wraps_negative: bool,
     /// Treats every index that is out of range as ignored. No public option sets this.
     pub ignores_out_of_range: bool,
+}
+
+/// The indices that name no row. The list has a fixed size, so that options and calls can be copied.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Ignored {
+    indices: [i64; Self::MOST],
+    count: usize,
+}
+
+impl Ignored {
+    const MOST: usize = 8;
+
+    pub fn with(mut self, index: i64) -> Result<Self, Refusal> {
+        if !self.iter().any(|ignored| ignored == index) {
+            require!(
+                self.count < Self::MOST,
+                "at most {} indices can be ignored; replace the others by one of those with `mask_fill`",
+                Self::MOST
+            );
+            (self.indices[self.count], self.count) = (index, self.count + 1);
+        }
+        Ok(self)
+    }
+
+    #[inline]
+    pub fn iter(&self) -> impl Iterator<Item = i64> + Clone {
+        self.indices.iter().copied().take(self.count)
+    }
 }
 
 impl IndexRule {
@@ -21,12 +49,12 @@ impl IndexRule {
     /// among the indices, for the error.
     #[inline]
     pub fn resolve(
-        self,
+        &self,
         index: i128,
         position: usize,
         len: usize,
     ) -> Result<Option<usize>, IndexError> {
-        if self.ignored.is_some_and(|ignored| index == ignored.into()) {
+        if self.ignored.iter().any(|ignored| index == ignored.into()) {
             return Ok(None);
         }
         let row = if index < 0 && self.wraps_negative { index + len as i128 } else { index };

@@ -25,7 +25,7 @@ pub(crate) use convert::{
 pub(crate) use dims::{Dims, resolve_dim};
 pub(crate) use families::*;
 pub use index_rule::IndexError;
-pub(crate) use index_rule::IndexRule;
+pub(crate) use index_rule::{Ignored, IndexRule};
 pub(crate) use memory::require_room;
 pub use reduction::{Reduce, Reduction};
 pub(crate) use spec::Spec;

@@ -3,7 +3,7 @@
 use burn_core::tensor::DType;
 use cubecl::prelude::*;
 
-use super::tensor::element;
+use super::tensor::{element, sequence};
 use crate::algebra::dtype::{accumulator, integer_range};
 use crate::call::IndexRule;
 
@@ -13,9 +13,7 @@ use crate::call::IndexRule;
 pub(super) struct Bounds {
     pub rows: usize,
     key_out_of_range: usize,
-    ignored: InputScalar,
-    #[cube(comptime)]
-    ignores: bool,
+    ignored: Sequence<InputScalar>,
     #[cube(comptime)]
     wraps_negative: bool,
 }
@@ -23,12 +21,11 @@ pub(super) struct Bounds {
 /// For indices of type `dtype`.
 pub(super) fn bind_bounds(rule: IndexRule, rows: usize, dtype: DType) -> BoundsLaunch {
     let [lowest, highest] = integer_range(dtype);
-    let ignored = rule.ignored.filter(|&index| (lowest..=highest).contains(&index.into()));
+    let ignored = rule.ignored.iter().filter(|&index| (lowest..=highest).contains(&index.into()));
     BoundsLaunch::new(
         rows,
         rows + usize::from(!rule.ignores_out_of_range),
-        InputScalar::new(ignored.unwrap_or(0), element(index_types(dtype)[1])),
-        ignored.is_some(),
+        sequence(ignored.map(|index| InputScalar::new(index, element(index_types(dtype)[1])))),
         rule.wraps_negative,
     )
 }
@@ -46,8 +43,9 @@ impl Bounds {
         }
         let is_row = row >= W::from_int(0) && row < len;
         let mut key = select(is_row, usize::cast_from(row), self.key_out_of_range);
-        if self.ignores {
-            key = select(given == self.ignored.get::<W>(), self.rows, key);
+        #[unroll]
+        for place in 0..self.ignored.len().comptime() {
+            key = select(given == self.ignored[place].get::<W>(), self.rows, key);
         }
         key
     }

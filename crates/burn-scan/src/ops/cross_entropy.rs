@@ -17,12 +17,18 @@ impl CrossEntropy {
         Self::default()
     }
 
-    /// Names one label, such as -100 or the padding token, whose rows are left out.
+    /// Adds a label, such as -100 or a padding token, to those whose rows are left out.
     ///
     /// Such a row has a loss of 0 and a gradient of 0, even if its logits are NaN, and does not count in
     /// the mean. The label may also be one of the classes.
+    ///
+    /// # Panics
+    ///
+    /// On a ninth label.
+    #[track_caller]
     pub fn ignore(self, label: i64) -> Self {
-        Self(CrossEntropyCall { ignored: Some(label), ..self.0 })
+        let ignored = or_panic("CrossEntropy::ignore", self.0.ignored.with(label));
+        Self(CrossEntropyCall { ignored, ..self.0 })
     }
 
     /// Takes this share of the probability from the label, and spreads it evenly over all classes.

@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use super::{Call, Family, wrong_count};
 use crate::algebra::dtype::{accumulator, is_integer};
 use crate::call::refusal::{Result, require};
-use crate::call::{BackwardContext, Gradients, IndexRule, Saves, Spec};
+use crate::call::{BackwardContext, Gradients, Ignored, IndexRule, Saves, Spec};
 
 /// A row's statistics are `max`, `1 / sum` and `share`. For a mean, the number of rows that count follows
 /// the last row's.
@@ -28,7 +28,7 @@ pub(crate) const STATISTICS: usize = 3;
 /// Takes the logits and the targets, and gives the loss and the statistics.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct CrossEntropyCall {
-    pub ignored: Option<i64>,
+    pub ignored: Ignored,
     pub smoothing: f64,
     pub per_row: bool,
     /// If this is set, the call also takes the statistics and the loss's gradient, and gives the gradient

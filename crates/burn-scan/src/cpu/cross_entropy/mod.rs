@@ -79,11 +79,11 @@ impl Labels {
         let given = targets.list::<i64>(simd_level).to_dense();
         let (mut of_rows, is_signed) =
             (scratch::with_capacity(given.len()), targets.spec.dtype.is_int());
+        let rule = call.rule();
         for (position, &label) in given.iter().enumerate() {
             let label = if is_signed { label.into() } else { (label as u64).into() };
-            of_rows.push(
-                call.rule().resolve(label, position, classes).map_err(refuse)?.unwrap_or(classes),
-            );
+            of_rows
+                .push(rule.resolve(label, position, classes).map_err(refuse)?.unwrap_or(classes));
         }
         Ok(Self { of_rows, classes })
     }

@@ -57,7 +57,7 @@ impl<'a, I: Index> CheckedIndices<'a, I> {
         };
         let [lowest, highest] = bounds(&indices, simd_level);
         let names_rows = lowest >= 0 && (highest as u64) < len as u64;
-        let may_ignore = rule.ignored.is_some_and(|ignored| (lowest..=highest).contains(&ignored));
+        let may_ignore = rule.ignored.iter().any(|ignored| (lowest..=highest).contains(&ignored));
 
         let mut has_ignored = false;
         if (!names_rows || may_ignore) && !indices.is_empty() {
@@ -186,11 +186,15 @@ fn resolve<I: Index>(
     // An unsigned index past `i64::MAX` has wrapped, and must not pass for a negative one.
     let (signed, end) = (view.spec.dtype.is_int(), len as i64);
     let lowest = if signed && rule.wraps_negative { -end } else { 0 };
-    let ignored = rule.ignored.filter(|&ignored| signed || ignored >= 0);
+    let ignored = Vec::from_iter(rule.ignored.iter().filter(|&ignored| signed || ignored >= 0));
+    let (first, others) = (ignored.first().copied(), ignored.get(1..).unwrap_or_default());
     let (mut has_ignored, mut has_bad) = (false, false);
     for index in indices {
         let given: i64 = (*index).into();
-        let (is_ignored, is_bad) = (ignored == Some(given), (given < lowest) | (given >= end));
+        // Most calls ignore one index, which then costs no loop.
+        let is_ignored = (first == Some(given))
+            | others.iter().fold(false, |any, &other| any | (other == given));
+        let is_bad = (given < lowest) | (given >= end);
         let row = if given < 0 { given + end } else { given };
         *index = I::of_i64(select_unpredictable(is_ignored | is_bad, end, row));
         has_ignored |= is_ignored | is_bad;

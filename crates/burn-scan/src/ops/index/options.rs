@@ -3,6 +3,7 @@
 use burn_core::tensor::AsIndex;
 
 use crate::call::IndexRule;
+use crate::call::refusal::or_panic;
 
 /// The dim that indices run along, and what they mean. A plain dim converts into one.
 ///
@@ -37,10 +38,11 @@ impl Indexing {
         Self { dim: dim.as_index(), rule: IndexRule::default() }
     }
 
-    /// Names one index, such as padding or an ignored label, that stands for no element.
+    /// Adds an index, such as padding or an ignored label, to those that stand for no element.
     ///
     /// It reads zero, writes nothing, counts in no mean and passes no gradient, even if its value is
-    /// NaN. It may lie in `0..len`, and is compared before any [wrapping](Self::wrap_negative).
+    /// NaN. It may lie in `0..len`, and is compared before any [wrapping](Self::wrap_negative). Up to
+    /// eight can be ignored, and a ninth panics.
     ///
     /// ```
     /// # use burn::tensor::{Device, Tensor};
@@ -51,8 +53,10 @@ impl Indexing {
     /// let picked = gather(scores, Indexing::along(1).ignore(-100), labels);
     /// assert_eq!(picked.into_data(), [[2f32], [0.]].into());
     /// ```
+    #[track_caller]
     pub fn ignore(self, index: i64) -> Self {
-        Self { rule: IndexRule { ignored: Some(index), ..self.rule }, ..self }
+        let ignored = or_panic("Indexing::ignore", self.rule.ignored.with(index));
+        Self { rule: IndexRule { ignored, ..self.rule }, ..self }
     }
 
     /// Counts negative indices from the end, as NumPy and ONNX do. An index must then lie in

@@ -4,8 +4,11 @@ use burn_core::tensor::{Int, Tensor};
 use super::Scan;
 use crate::call::refusal::{Result, or_panic};
 use crate::call::{AttentionCall, AttentionInputs};
+use crate::ops::given_once;
 
 /// The options of [`linear_attention`]. Each may be left out.
+///
+/// A second `state` replaces the first. Any other tensor panics if it is given twice.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct LinearAttention {
@@ -26,20 +29,29 @@ impl LinearAttention {
     ///
     /// A `Tensor<3>` has a gate for each head, `[batch, len, value_heads]`. A `Tensor<4>` has one for each
     /// key, `[batch, len, value_heads, keys]`. Any dim of size 1 is broadcast.
+    #[track_caller]
     pub fn log_decay<const D: usize>(self, log_decay: impl Into<Option<Tensor<D>>>) -> Self {
         const { assert!(D == 3 || D == 4, "`log_decay` must have rank 3 or 4") };
         let log_decay = log_decay.into().map(Tensor::into_dispatch).map(|gates| match D {
             3 => for_all_keys(Tensor::from_dispatch(gates)),
             _ => gates,
         });
-        Self { log_decay: log_decay.map(Box::new), ..self }
+        Self {
+            log_decay: given_once(
+                "LinearAttention::log_decay",
+                self.log_decay,
+                log_decay.map(Box::new),
+            ),
+            ..self
+        }
     }
 
     /// Turns on the delta rule, with this strength for each token and head, `[batch, len, value_heads]`.
     ///
     /// For keys of unit length the rule is stable from 0 to 2. Any dim of size 1 is broadcast.
+    #[track_caller]
     pub fn beta(self, beta: impl Into<Option<Tensor<3>>>) -> Self {
-        Self { beta: beta.into(), ..self }
+        Self { beta: given_once("LinearAttention::beta", self.beta, beta.into()), ..self }
     }
 
     /// Multiplies the output. The default is `1 / sqrt(keys)`.
@@ -58,8 +70,12 @@ impl LinearAttention {
     ///
     /// The states then have an entry for each sequence. An empty sequence hands its state on. Tokens after
     /// the last offset start from zero, and have no entry.
+    #[track_caller]
     pub fn offsets(self, offsets: impl Into<Option<Tensor<1, Int>>>) -> Self {
-        Self { offsets: offsets.into(), ..self }
+        Self {
+            offsets: given_once("LinearAttention::offsets", self.offsets, offsets.into()),
+            ..self
+        }
     }
 }
 

@@ -3,8 +3,11 @@ use burn_core::tensor::{Int, Tensor};
 use super::Scan;
 use crate::call::refusal::{Result, or_panic};
 use crate::call::{ConvolutionCall, ConvolutionInputs};
+use crate::ops::given_once;
 
 /// The options of [`causal_conv1d`]. Each may be left out.
+///
+/// A second `state` replaces the first. Any other tensor panics if it is given twice.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct CausalConv {
@@ -21,8 +24,9 @@ impl CausalConv {
     }
 
     /// Adds a bias of shape `[channels]`.
+    #[track_caller]
     pub fn bias(self, bias: impl Into<Option<Tensor<1>>>) -> Self {
-        Self { bias: bias.into(), ..self }
+        Self { bias: given_once("CausalConv::bias", self.bias, bias.into()), ..self }
     }
 
     /// Applies SiLU, `z / (1 + exp(-z))`, after the bias.
@@ -39,8 +43,9 @@ impl CausalConv {
     ///
     /// The states then have an entry for each sequence. An empty sequence hands its state on. Tokens after
     /// the last offset start from zeros, and have no entry.
+    #[track_caller]
     pub fn offsets(self, offsets: impl Into<Option<Tensor<1, Int>>>) -> Self {
-        Self { offsets: offsets.into(), ..self }
+        Self { offsets: given_once("CausalConv::offsets", self.offsets, offsets.into()), ..self }
     }
 }
 

@@ -3,6 +3,8 @@
 use burn_core::backend::DispatchTensor;
 use burn_core::tensor::{AsIndex, Bool, DType, Int, Tensor};
 
+use crate::ops::given_once;
+
 /// Where and how a scan runs. A plain dim converts into one.
 ///
 /// A *lane* is the sequence of elements that one scan walks: a row, for a scan along the last dim.
@@ -14,7 +16,8 @@ use burn_core::tensor::{AsIndex, Bool, DType, Int, Tensor};
 /// Any other segment's rounding depends on where in the lane it starts.
 ///
 /// Options are checked by the function that is given the `Scan`. It panics on a dim that is out of
-/// range or repeated, on no dims at all, and as each option says.
+/// range or repeated, on no dims at all, and as each option says. An option that cuts lanes panics at once
+/// if it is given twice, since the first cuts would be lost.
 ///
 /// ```
 /// use burn::tensor::{Device, Tensor};
@@ -145,8 +148,9 @@ impl Scan {
     /// let x = Tensor::<1>::ones([5], &Device::flex());
     /// assert_eq!(cumsum(x, Scan::along(0).chunks(2)).into_data(), [1f32, 2., 1., 2., 1.].into());
     /// ```
+    #[track_caller]
     pub fn chunks(self, size: usize) -> Self {
-        let chunk = Some(size);
+        let chunk = given_once("Scan::chunks", self.chunk, Some(size));
         Self { chunk, ..self }
     }
 
@@ -168,9 +172,10 @@ impl Scan {
     /// let counts = cumsum(Tensor::<1>::ones([5], &device), packed);
     /// assert_eq!(counts.into_data(), [1f32, 2., 1., 2., 3.].into());
     /// ```
+    #[track_caller]
     pub fn offsets(self, offsets: impl Into<Option<Tensor<1, Int>>>) -> Self {
         let offsets = offsets.into().map(|offsets| Box::new(offsets.into_dispatch()));
-        Self { offsets, ..self }
+        Self { offsets: given_once("Scan::offsets", self.offsets, offsets), ..self }
     }
 
     /// Starts afresh every `size` elements, counted from the lowest index of each segment of
@@ -187,8 +192,9 @@ impl Scan {
     /// let counts = cumsum(Tensor::<1>::ones([6], &device), packed.segment_chunks(2));
     /// assert_eq!(counts.into_data(), [1f32, 2., 1., 1., 2., 1.].into());
     /// ```
+    #[track_caller]
     pub fn segment_chunks(self, size: usize) -> Self {
-        let segment_chunk = Some(size);
+        let segment_chunk = given_once("Scan::segment_chunks", self.segment_chunk, Some(size));
         Self { segment_chunk, ..self }
     }
 
@@ -204,8 +210,9 @@ impl Scan {
     /// let left = cumsum(Tensor::<1>::ones([4], &device), Scan::along(0).restarts(mask).reverse(true));
     /// assert_eq!(left.into_data(), [3f32, 2., 1., 1.].into());
     /// ```
+    #[track_caller]
     pub fn restarts<const D: usize>(self, mask: impl Into<Option<Tensor<D, Bool>>>) -> Self {
         let restarts = mask.into().map(|mask| Box::new(mask.into_dispatch()));
-        Self { restarts, ..self }
+        Self { restarts: given_once("Scan::restarts", self.restarts, restarts), ..self }
     }
 }
