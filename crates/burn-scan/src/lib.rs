@@ -54,8 +54,8 @@
 //! negative ones from the end, as [`select`] always does. Any other index is refused:
 //!
 //! - On a CPU backend, the call panics with the index, its position and the length.
-//! - A GPU cannot report it without a wait, so it *poisons* the result with NaN, the least value of a
-//!   signed type, the greatest of an unsigned one, or `false`. A bad read poisons what it would have
+//! - A GPU cannot report it without a wait, so it *poisons* the result with NaN, `false`, or an integer
+//!   whose bits begin `0x9E3779B9`, which is -1,640,531,527 in I32. A bad read poisons what it would have
 //!   given. A bad write poisons at least its whole lane, and so does the gradient of a bad read.
 //!
 //! [`check_indices`] and [`check_indices_async`] give the error on any backend.
