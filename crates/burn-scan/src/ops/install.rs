@@ -51,12 +51,14 @@ impl Error for InstallError {}
 ///
 /// - a call that this crate [would refuse](crate#panics);
 /// - a `scatter` whose dtype the device adds atomically, or that has so many lanes that Burn's
-///   loop over each fills the device;
-/// - a `topk` whose `k` is under 32, or under 8 for a lane of more than 2048 elements.
+///   loop over each fills the device.
 ///
 /// Results stay as they were, but for the rounding of sums, which take [our order](crate::cumsum) and
-/// accumulate halves in f32. A float `cumprod` keeps its bits, and a write at an index that is negative
-/// or out of range is dropped.
+/// accumulate halves in f32. A float `cumprod` keeps its bits. A `topk` is right on `-inf` and NaN, where
+/// Burn's own is not.
+///
+/// A call that is taken over drops a write at an index that is negative or out of range. Burn checks no index in
+/// the others: an f32 `scatter` may then write to the next lane, and a `select` may read outside its tensor.
 ///
 /// # Errors
 ///

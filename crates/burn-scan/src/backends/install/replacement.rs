@@ -5,6 +5,7 @@ use burn_core::backend::cubecl::dtype_to_elem_type;
 use burn_core::backend::ops::FloatTensorOps;
 use burn_core::tensor::{DType, IndexingUpdateOp::Add, Shape};
 use burn_cubecl::fusion::CubeFusionHandle;
+use burn_cubecl::kernel::cast;
 use burn_cubecl::ops::reshape;
 use burn_cubecl::tensor::CubeTensor;
 use burn_cubecl::{CubeBackend, CubeDevice};
@@ -22,11 +23,6 @@ use crate::backends::ScanBackend;
 use crate::call::refusal::{Refusal, Result, or_panic, require};
 use crate::call::{Call, Dims, IndexRule, ReduceCall, Reduction, ScanCall, SortCall, Spec};
 use crate::gpu::{self, Limits};
-
-/// Burn's `topk` does work in proportion to `k` for each element. Ours is less from this `k` on, for lanes that
-/// are sorted whole and for longer ones, which it reads once.
-const LEAST_K: [usize; 2] = [32, 8];
-const LONGEST_SORTED_LANE: usize = 2048;
 
 /// The tensors are Fusion's relative ones, so one replacement serves every size.
 #[derive(Clone, Serialize, Deserialize)]
@@ -149,7 +145,7 @@ impl Replacement {
             call => or_panic(&self.name, gpu::run(&call, inputs, &outputs, limits)),
         };
         for (result, output) in results.into_iter().zip(&self.outputs) {
-            let Some(TensorIr { id, shape, .. }) =
+            let Some(TensorIr { id, shape, dtype, .. }) =
                 output.as_ref().map(|output| &context.tensors[&output.id])
             else {
                 continue;
@@ -157,7 +153,11 @@ impl Replacement {
             let result = match self.work {
                 Work::Call(_) => result,
                 Work::ScatterNd => reshape(result, shape.clone()),
-                Work::TopK { dim } => CubeBackend::float_swap_dims(result, dim, shape.rank() - 1),
+                Work::TopK { dim } => {
+                    // The device's default for integers may be a type that our positions never have.
+                    let result = if dtype.is_float() { result } else { cast(result, *dtype) };
+                    CubeBackend::float_swap_dims(result, dim, shape.rank() - 1)
+                }
             };
             context.handles.register_handle(*id, result.into());
         }
@@ -183,14 +183,11 @@ impl Replacement {
             Work::ScatterNd => as_rows(&mut inputs, limits).map(|()| add_along(0))?,
             Work::TopK { dim } => {
                 let output = self.outputs.iter().flatten().next().expect("an output");
-                let (shape, len) = (&context.tensors[&output.id].shape, inputs[0].shape()[dim]);
-                require!(
-                    shape[dim] >= LEAST_K[usize::from(len > LONGEST_SORTED_LANE)],
-                    "its own takes less work for so small a `k`"
-                );
+                let shape = &context.tensors[&output.id].shape;
                 inputs[0] = CubeBackend::float_swap_dims(inputs[0].clone(), dim, shape.rank() - 1);
-                let position_dtype =
-                    self.outputs[1].as_ref().map_or(DType::I32, |indices| indices.dtype);
+                let is_wide =
+                    self.outputs[1].as_ref().is_some_and(|indices| indices.dtype == DType::I64);
+                let position_dtype = if is_wide { DType::I64 } else { DType::I32 };
                 Call::Sort(SortCall { k: shape[dim], descending: true, position_dtype })
             }
         };
