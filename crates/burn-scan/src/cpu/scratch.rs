@@ -19,6 +19,13 @@ pub(super) fn with_capacity<T>(len: usize) -> Vec<T> {
     values
 }
 
+/// A list of `len` results of `value`.
+pub(super) fn filled<T>(len: usize, value: impl FnMut() -> T) -> Vec<T> {
+    let mut values = with_capacity(len);
+    values.resize_with(len, value);
+    values
+}
+
 pub(super) fn fill_with_zeros<T: Zeroable + Copy>(memory: &mut [MaybeUninit<T>]) -> &mut [T] {
     memory.fill(MaybeUninit::new(T::zeroed()));
     // SAFETY: every element was just written.

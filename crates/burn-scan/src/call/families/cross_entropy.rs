@@ -1,6 +1,6 @@
 //! The softmax cross-entropy of rows of logits, and its gradient.
 //!
-//! The forward call saves three *statistics* of each row, from which the backward call finds every
+//! The forward call saves four *statistics* of each row, from which the backward call finds every
 //! element's gradient without another reduction. With `x` for the logits and `t` for the row's label:
 //!
 //! ```text
@@ -12,6 +12,9 @@
 //! `share` is `smoothing` divided by the number of classes that are not masked. The masked ones take no
 //! part in its sum, nor in its term of the gradient. A logit is only ever subtracted from `max`, because
 //! `max + ln(sum)` would lose the digits of the logarithm when the logits are large.
+//!
+//! The label's own term is kept out of the sum until the end. If it is nearly all of the sum, the loss and the
+//! label's gradient are found from the other terms, which adding 1 would round away.
 
 use burn_core::tensor::{DType, Shape};
 use serde::{Deserialize, Serialize};
@@ -21,9 +24,9 @@ use crate::algebra::dtype::{accumulator, is_integer};
 use crate::call::refusal::{Result, require};
 use crate::call::{BackwardContext, Gradients, Ignored, IndexRule, Saves, Spec};
 
-/// A row's statistics are `max`, `1 / sum` and `share`. For a mean, the number of rows that count follows
-/// the last row's.
-pub(crate) const STATISTICS: usize = 3;
+/// A row's statistics are `max`, `1 / sum`, `share`, and the label's gradient for an upstream one of 1. For a
+/// mean, the number of rows that count follows the last row's.
+pub(crate) const STATISTICS: usize = 4;
 
 /// Takes the logits and the targets, and gives the loss and the statistics.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

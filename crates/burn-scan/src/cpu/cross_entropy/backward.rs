@@ -20,8 +20,6 @@ use crate::cpu::vector::Vector;
 struct Row<T> {
     statistics: [T; STATISTICS],
     upstream: T,
-    /// The probability that the label has beyond its share.
-    own: T,
 }
 
 impl Loss<'_> {
@@ -30,7 +28,7 @@ impl Loss<'_> {
         self,
         like: V,
     ) -> Result<Vec<Finished>> {
-        let Self { call, inputs, specs, labels, simd_level } = self;
+        let Self { inputs, specs, labels, simd_level, .. } = self;
         let (order, classes) = (DimOrder::rows(specs[0].sizes()), labels.classes);
         let [statistics, upstream] =
             [2, 3].map(|place| inputs[place].list::<V::Element>(simd_level).to_dense());
@@ -39,7 +37,6 @@ impl Loss<'_> {
             [count] => upstream[0].divided_by(*count),
             _ => upstream[row],
         };
-        let own: V::Element = (1. - call.smoothing).cast();
 
         let logits = inputs[0].bits::<Stored>(&order, simd_level);
 
@@ -58,7 +55,7 @@ impl Loss<'_> {
                 let upstream = upstream(row);
                 match labels.get(row) {
                     Some(label) if !upstream.is_zero() => {
-                        let row = Row { statistics: statistics[row], upstream, own };
+                        let row = Row { statistics: statistics[row], upstream };
                         overwrite(like, row, logits, label.wrapping_sub(first), &mut ahead);
                     }
                     _ => logits.fill(Zeroable::zeroed()),
@@ -90,7 +87,7 @@ impl Loss<'_> {
 /// next block of the input and of the output.
 fn overwrite<V: Vector + FloatBits>(
     like: V,
-    Row { statistics: [max, inverse_sum, share], upstream, own }: Row<V::Element>,
+    Row { statistics: [max, inverse_sum, share, of_label], upstream }: Row<V::Element>,
     logits: &mut [V::Element],
     label: usize,
     ahead: &mut [Prefetch; 2],
@@ -116,7 +113,7 @@ fn overwrite<V: Vector + FloatBits>(
                 rest.copy_from_slice(&bytemuck::cast_slice(&last)[..rest.len()]);
             }
             if let Some(gradient) = logits.get_mut(label) {
-                *gradient = gradient.minus(own.times(upstream));
+                *gradient = of_label.times(upstream);
             }
         },
     );

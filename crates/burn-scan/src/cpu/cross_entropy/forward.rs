@@ -6,6 +6,7 @@ use crate::algebra::dtype::MEAN_SCALE;
 use crate::call::layout::DimOrder;
 use crate::call::refusal::Result;
 use crate::call::{STATISTICS, Spec};
+use crate::cpu::block::WIDEST;
 use crate::cpu::float_bits::FloatBits;
 use crate::cpu::number::Number;
 use crate::cpu::output::{Finished, Output};
@@ -22,8 +23,9 @@ const PART: usize = 16 * BLOCK;
 struct Summary {
     /// Finite even if every class is masked, so that it can be subtracted from `-inf`.
     max: f64,
-    /// Of `exp(x - max)`.
-    sum: f64,
+    /// The sum of `exp(x - max)` over all but the label, and the label's own term.
+    others: f64,
+    own: f64,
     /// The sum of `max - x` over the classes that are not masked, times [`MEAN_SCALE`]. Only for smoothing.
     gaps: f64,
     /// How many those are. Only for smoothing.
@@ -33,18 +35,21 @@ struct Summary {
 }
 
 impl Summary {
-    const EMPTY: Self = Self { max: f64::MIN, sum: 0., gaps: 0., unmasked: 0., chosen: 0. };
+    const EMPTY: Self =
+        Self { max: f64::MIN, others: 0., own: 0., gaps: 0., unmasked: 0., chosen: 0. };
 
     fn merge(self, other: Self) -> Self {
         let (high, low) = if self.max >= other.max { (self, other) } else { (other, self) };
         let chosen = self.chosen + other.chosen;
-        if low.sum == 0. {
+        if low.others + low.own == 0. {
             return Self { chosen, ..high };
         }
         let rise = high.max - low.max;
+        let fall = (-rise).exp();
         Self {
             max: high.max,
-            sum: high.sum + low.sum * (-rise).exp(),
+            others: high.others + low.others * fall,
+            own: high.own + low.own * fall,
             gaps: high.gaps + low.gaps + low.unmasked * (rise * f64::from(MEAN_SCALE)),
             unmasked: high.unmasked + low.unmasked,
             chosen,
@@ -53,11 +58,21 @@ impl Summary {
 
     /// The loss and the statistics of a whole row.
     fn finish(self, smoothing: f64) -> (f64, [f64; STATISTICS]) {
-        let sum = if self.sum > 0. { self.sum } else { f64::NAN };
-        let share = if smoothing > 0. { smoothing / self.unmasked } else { 0. };
-        let own = (1. - smoothing).times_or_zero(self.max - self.chosen);
-        let loss = sum.ln() + own + share * self.gaps / f64::from(MEAN_SCALE);
-        (loss, [self.max, sum.recip(), share])
+        let Self { max, others, own, chosen, .. } = self;
+        let sum = if others + own > 0. { others + own } else { f64::NAN };
+        let (share, inverse_sum) =
+            (if smoothing > 0. { smoothing / self.unmasked } else { 0. }, sum.recip());
+        let (logarithm, of_label) = if others < own / 16. {
+            (others.ln_1p(), smoothing - share - others * inverse_sum)
+        } else {
+            let share = if chosen == f64::NEG_INFINITY { 0. } else { share };
+            (sum.ln(), own * inverse_sum - (1. - smoothing) - share)
+        };
+        let gap = (1. - smoothing).times_or_zero(max - chosen);
+        (
+            logarithm + gap + share * self.gaps / f64::from(MEAN_SCALE),
+            [max, inverse_sum, share, of_label],
+        )
     }
 }
 
@@ -77,14 +92,18 @@ impl Loss<'_> {
             for start in (part * PART..classes.min((part + 1) * PART)).step_by(BLOCK) {
                 let copy = &mut copy[..BLOCK.min(classes - start)];
                 let block = logits.borrow_or_read(row * classes + start, copy);
-                let chosen = block.get(label.wrapping_sub(start)).map_or(0., |&logit| logit.cast());
-                summary = summary
-                    .merge(Summary { chosen, ..summarise(like, block, call.smoothing > 0.) });
+                summary = summary.merge(summarise(
+                    like,
+                    block,
+                    label.wrapping_sub(start),
+                    call.smoothing > 0.,
+                ));
             }
             summary
         };
         // Threads share long rows, whose parts are therefore summarised first.
-        let mut of_parts = vec![Summary::EMPTY; if parts > 1 { rows * parts } else { 0 }];
+        let mut of_parts =
+            scratch::filled(if parts > 1 { rows * parts } else { 0 }, || Summary::EMPTY);
         for_each_piece(of_parts.iter_mut(), threads, copy, |copy, number, summary| {
             if let Some(label) = labels.get(number / parts) {
                 *summary = summarise_part(copy, number / parts, number % parts, label);
@@ -122,6 +141,12 @@ impl Loss<'_> {
     }
 }
 
+/// The number of each slot.
+#[inline(always)]
+fn slots<V: Vector>(like: V) -> V {
+    like.load(&std::array::from_fn::<_, WIDEST, _>(|slot| Number::of_i64(slot as i64)))
+}
+
 /// Joins a vector's slots in a tree.
 #[inline(always)]
 fn fold_slots<V: Vector>(vector: V, join: fn(V::Element, V::Element) -> V::Element) -> V::Element {
@@ -133,7 +158,13 @@ fn fold_slots<V: Vector>(vector: V, join: fn(V::Element, V::Element) -> V::Eleme
     slots[0]
 }
 
-fn summarise<V: Vector + FloatBits>(like: V, block: &[V::Element], smooths: bool) -> Summary {
+/// `label` may lie beyond the `block`.
+fn summarise<V: Vector + FloatBits>(
+    like: V,
+    block: &[V::Element],
+    label: usize,
+    smooths: bool,
+) -> Summary {
     like.vectorize(
         #[inline(always)]
         || {
@@ -155,13 +186,32 @@ fn summarise<V: Vector + FloatBits>(like: V, block: &[V::Element], smooths: bool
             let end = block.as_ptr_range().end.addr();
             let next = end..end + size_of_val(block);
             let mut ahead = Prefetch::of(std::slice::from_ref(&next));
-            let mut sum = weight(last, max);
-            for vector in vectors.clone() {
-                ahead.lines(size_of::<V>().div_ceil(CACHE_LINE));
-                sum = sum.plus(weight(like.load(vector), max));
+            // The vector that has the label is added last, without that slot.
+            let (mut sum, mut of_label) = (zero, weight(last, max));
+            let with_label = label / V::LEN;
+            let (before, after) = match with_label < vectors.len() {
+                true => {
+                    (sum, of_label) =
+                        (of_label, weight(like.load(&block[with_label * V::LEN..]), max));
+                    (&block[..with_label * V::LEN], &block[(with_label + 1) * V::LEN..])
+                }
+                false => (block, &[][..]),
+            };
+            for part in [before, after] {
+                for vector in part.chunks_exact(V::LEN) {
+                    ahead.lines(size_of::<V>().div_ceil(CACHE_LINE));
+                    sum = sum.plus(weight(like.load(vector), max));
+                }
             }
-            let sum = fold_slots(sum, Value::plus).cast();
-            let mut summary = Summary { max: greatest.cast(), sum, ..Summary::EMPTY };
+            let mut summary = Summary { max: greatest.cast(), ..Summary::EMPTY };
+            if let Some(&chosen) = block.get(label) {
+                let (slot, terms) = (label % V::LEN, [of_label.into_array()]);
+                let own: V::Element = bytemuck::cast_slice(&terms)[slot];
+                (summary.chosen, summary.own) = (chosen.cast(), own.cast());
+                of_label =
+                    V::choose(slots(like).equals(like.constant(slot as f32)), zero, of_label);
+            }
+            summary.others = fold_slots(sum.plus(of_label), Value::plus).cast();
 
             if smooths {
                 let (mut gaps, mut unmasked, mut x) = (zero, zero, last);

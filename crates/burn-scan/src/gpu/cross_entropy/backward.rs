@@ -12,7 +12,7 @@ use crate::gpu::limits::{Limits, cube_dim};
 use crate::gpu::math::exp;
 use crate::gpu::opaque::is_infinite;
 use crate::gpu::rounding::narrow;
-use crate::gpu::tensor::{self, FlatTensor, element, sequence, types};
+use crate::gpu::tensor::{self, FlatTensor, sequence, types};
 use crate::gpu::view::FlatView;
 
 pub(super) fn run(
@@ -46,7 +46,6 @@ pub(super) fn run(
                 bind_bounds(call.rule(), classes, targets.dtype),
                 statistics.view(1),
                 upstream.view(1),
-                InputScalar::new(1. - call.smoothing, element(wide)),
                 rows,
                 call.per_row,
             ),
@@ -66,8 +65,7 @@ struct Saved<A: Numeric, I: Numeric> {
     labels: Bounds,
     statistics: FlatView<A, Const<1>>,
     upstream: FlatView<A, Const<1>>,
-    /// The probability that the label has beyond its share.
-    own: InputScalar,
+
     rows: usize,
     #[cube(comptime)]
     per_row: bool,
@@ -77,7 +75,7 @@ struct Saved<A: Numeric, I: Numeric> {
 #[derive(CubeType)]
 struct Row<A: Float> {
     label: usize,
-    own: A,
+    of_label: A,
     max: A,
     inverse_sum: A,
     share: A,
@@ -99,7 +97,7 @@ impl<A: Float> Row<A> {
         let is_unused = upstream == A::from_int(0);
         Row::<A> {
             label,
-            own: saved.own.get::<A>(),
+            of_label: saved.statistics.element(row * STATISTICS + 3),
             max: saved.statistics.element(row * STATISTICS),
             inverse_sum: saved.statistics.element(row * STATISTICS + 1),
             share: saved.statistics.element(row * STATISTICS + 2),
@@ -112,9 +110,12 @@ impl<A: Float> Row<A> {
         // A row that has `+inf` is NaN anyway.
         let (zero, is_masked) = (A::from_int(0), is_infinite::<A>(x));
         let probability = select(is_masked, zero, exp::<A>(x - self.max)) * self.inverse_sum;
-        let wanted =
-            select(class == self.label, self.own, zero) + select(is_masked, zero, self.share);
-        select(self.passes_nothing, zero, (probability - wanted) * self.upstream)
+        let gradient = select(
+            class == self.label,
+            self.of_label,
+            probability - select(is_masked, zero, self.share),
+        );
+        select(self.passes_nothing, zero, gradient * self.upstream)
     }
 }
 

@@ -12,10 +12,10 @@ use super::{mean, vector_size};
 use crate::algebra::dtype::MEAN_SCALE;
 use crate::call::{CrossEntropyCall, STATISTICS, Spec};
 use crate::gpu::bounds::{Bounds, bind_bounds, index_types};
-use crate::gpu::float_bits::not_a_number;
+use crate::gpu::float_bits::{infinity, not_a_number};
 use crate::gpu::limits::{Limits, UNITS, cube_dim};
 use crate::gpu::math::{exp, ln_1p};
-use crate::gpu::opaque::is_nan;
+use crate::gpu::opaque::{is_infinite, is_nan};
 use crate::gpu::tensor::{FlatTensor, buffer, element, scratch, sequence, sizes, types};
 use crate::gpu::tuning::Tuning;
 use crate::gpu::view::FlatView;
@@ -168,18 +168,19 @@ fn summarise_rows<E: Numeric, A: Float, I: Numeric, W: Numeric, N: Size>(
                 own = merge::<A>(own, summaries[0usize][row * rows.parts + part], config.smooths);
             }
         } else {
-            own = summarise::<E, A, I, N>(rows, row, team % parts, member, lowest, config);
+            own = summarise::<E, A, I, N>(rows, row, label, team % parts, member, lowest, config);
         }
     }
     let whole = merge_team::<A>(own, config.team, config.smooths);
     if row < rows.count && member == 0 {
         if comptime![config.finishes] {
             let chosen = A::cast_from(rows.logits.element(row * classes + min(label, classes - 1)));
-            let is_ignored = label == classes;
+
             finish::<A>(
                 whole,
                 chosen,
-                is_ignored,
+                label,
+                classes,
                 smoothing.get::<A>(),
                 row,
                 losses,
@@ -197,6 +198,7 @@ fn summarise_rows<E: Numeric, A: Float, I: Numeric, W: Numeric, N: Size>(
 fn summarise<E: Numeric, A: Float, I: Numeric, N: Size>(
     rows: &Rows<E, I, N>,
     row: usize,
+    label: usize,
     part: usize,
     member: usize,
     lowest: A,
@@ -208,9 +210,9 @@ fn summarise<E: Numeric, A: Float, I: Numeric, N: Size>(
     let first = start / size + part * rows.turns_in_part * stride;
     let end = min(first + rows.turns_in_part * stride, last + 1);
 
-    let mut summary = empty::<A>(lowest);
+    let (mut summary, masked) = (empty::<A>(lowest), -infinity::<A>());
     for at in range_stepped(first + member, end, stride) {
-        let (mut logits, mut are_own) = (Sequence::<A>::new(), Sequence::<bool>::new());
+        let (mut logits, mut are_labels) = (Sequence::<A>::new(), Sequence::<bool>::new());
         let mut greatest = summary.extract(MAX);
         #[unroll]
         for load in 0..config.vectors_in_turn {
@@ -218,22 +220,21 @@ fn summarise<E: Numeric, A: Float, I: Numeric, N: Size>(
             let vector = rows.logits.vector(min(place, last));
             #[unroll]
             for slot in 0..size {
-                // For an element of the row before, this difference wraps.
-                let is_own = place * size + slot - start < classes;
-                let x = select(is_own, A::cast_from(vector.extract(slot)), lowest);
+                // For an element of the row before, this difference wraps. Those of other rows count as masked.
+                let class = place * size + slot - start;
+                let x = select(class < classes, A::cast_from(vector.extract(slot)), masked);
                 greatest = max(greatest, x);
                 logits.push(x);
-                are_own.push(is_own);
+                are_labels.push(class == label);
             }
         }
         let (mut sum, mut gaps, mut unmasked) = (zero, zero, zero);
         #[unroll]
         for step in 0..logits.len().comptime() {
             let x = logits[step];
-            sum += select(are_own[step], exp::<A>(x - greatest), zero);
+            sum += select(are_labels[step], zero, exp::<A>(x - greatest));
             if config.smooths {
-                let is_finite = x >= lowest;
-                let counts = are_own[step] && is_finite;
+                let counts = x >= lowest;
                 gaps += select(counts, (greatest - x) * A::new(MEAN_SCALE), zero);
                 unmasked += select(counts, A::from_int(1), zero);
             }
@@ -248,13 +249,14 @@ fn summarise<E: Numeric, A: Float, I: Numeric, N: Size>(
 }
 
 /// Writes the loss and the statistics of a whole row, given the logit of its label. A row with a bad label
-/// has an empty summary, and so gets NaN, as does one whose every class is masked.
+/// gets NaN, as does one whose every class is masked.
 #[cube]
 #[allow(clippy::too_many_arguments, reason = "these are the kernel's own arguments")]
 fn finish<A: Float>(
     whole: Vector<A, Fields>,
     chosen: A,
-    is_ignored: bool,
+    label: usize,
+    classes: usize,
     smoothing: A,
     row: usize,
     losses: &mut [A],
@@ -262,24 +264,38 @@ fn finish<A: Float>(
     #[comptime] config: Config,
 ) {
     let (zero, one, nan) = (A::from_int(0), A::from_int(1), not_a_number::<A>());
-    let (greatest, sum) = (whole.extract(MAX), whole.extract(SUM));
+    let (greatest, others) = (whole.extract(MAX), whole.extract(SUM));
+    let (is_ignored, is_greatest) = (label == classes, chosen == greatest);
+    let own = exp::<A>(chosen - greatest);
     // The greatest logit alone adds 1.
-    let is_valid = !is_nan::<A>(sum) && sum > A::new(0.5);
-    let own = select(smoothing < one, (one - smoothing) * (greatest - chosen), zero);
-    let (mut loss, mut share) = (ln_1p::<A>(max(sum - one, zero)) + own, zero);
+    let sum = own + others;
+    let is_valid = label < classes && !is_nan::<A>(sum) && sum > A::new(0.5);
+    let gap = select(smoothing < one, (one - smoothing) * (greatest - chosen), zero);
+    let excess = select(is_greatest, others, max(sum - one, zero));
+    let (mut loss, mut share) = (ln_1p::<A>(excess) + gap, zero);
     if config.smooths {
         share = smoothing / max(whole.extract(UNMASKED), one);
         loss += share * whole.extract(GAPS) * A::new(comptime![1. / MEAN_SCALE]);
     }
     loss = select(is_ignored, zero, select(is_valid, loss, nan));
 
+    let inverse_sum = select(is_valid, one / sum, nan);
+    let of_label = select(
+        others < own,
+        smoothing - share - others * inverse_sum,
+        own * inverse_sum - (one - smoothing) - select(is_infinite::<A>(chosen), zero, share),
+    );
+
     statistics[row * STATISTICS] = greatest;
-    statistics[row * STATISTICS + 1] = select(is_valid, one / sum, nan);
+    statistics[row * STATISTICS + 1] = inverse_sum;
     statistics[row * STATISTICS + 2] = share;
+    statistics[row * STATISTICS + 3] = of_label;
     if config.per_row {
         losses[row] = loss;
     } else {
-        losses[row * mean::TERM] = loss * A::new(MEAN_SCALE);
-        losses[row * mean::TERM + 1] = select(is_ignored, zero, one);
+        losses[row * mean::TERM] = loss;
+        losses[row * mean::TERM + 1] = loss * A::new(MEAN_SCALE);
+        losses[row * mean::TERM + 2] = select(is_ignored, zero, one);
+        losses[row * mean::TERM + 3] = zero;
     }
 }

@@ -5,10 +5,12 @@ use cubecl::prelude::*;
 
 use crate::algebra::dtype::MEAN_SCALE;
 use crate::gpu::limits::{Limits, UNITS, cube_dim};
+use crate::gpu::opaque::{is_infinite, opaque};
 use crate::gpu::tensor::{buffer, element, scratch, sizes};
 
-/// A term is a loss times [`MEAN_SCALE`], and then the number of rows that it counts.
-pub(super) const TERM: usize = 2;
+/// A term is a loss, that loss times [`MEAN_SCALE`], the number of rows that it counts, and padding. The
+/// scaled sum would lose tiny losses, so it serves only if the plain one overflows.
+pub(super) const TERM: usize = 4;
 const TERMS_IN_CUBE: usize = 32 * UNITS;
 
 /// Writes the mean to `loss`, and the number of rows that it counts to the end of `statistics`.
@@ -68,13 +70,18 @@ fn sum_terms<A: Float>(
         }
     }
     if unit == 0 {
-        let (sum, rows) = (total.extract(0usize), total.extract(1usize));
         if is_last {
-            sums[0] = sum / max(rows, A::from_int(1)) * A::new(comptime![1. / MEAN_SCALE]);
+            let (sum, rows) = (total.extract(0usize), total.extract(2usize));
+            let divisor = max(rows, A::from_int(1));
+            let scaled =
+                opaque::<A>(total.extract(1usize) / divisor) * A::new(comptime![1. / MEAN_SCALE]);
+            sums[0] = select(is_infinite::<A>(sum), scaled, sum / divisor);
             statistics[place_of_count] = rows;
         } else if first < count {
-            sums[CUBE_POS * TERM] = sum;
-            sums[CUBE_POS * TERM + 1] = rows;
+            #[unroll]
+            for field in 0..TERM {
+                sums[CUBE_POS * TERM + field] = total.extract(field);
+            }
         }
     }
 }

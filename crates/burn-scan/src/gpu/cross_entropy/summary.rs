@@ -11,7 +11,7 @@ pub(super) type Fields = Const<FIELDS>;
 pub(super) const FIELDS: usize = 4;
 /// The greatest logit. It is finite even if every class is masked, so that it can be subtracted from `-inf`.
 pub(super) const MAX: usize = 0;
-/// The sum of `exp(x - max)`.
+/// The sum of `exp(x - max)` over all but the label.
 pub(super) const SUM: usize = 1;
 /// The sum of `max - x` over the classes that are not masked, times [`MEAN_SCALE`]. Only for smoothing.
 pub(super) const GAPS: usize = 2;
