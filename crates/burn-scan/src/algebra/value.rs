@@ -64,22 +64,28 @@ pub(crate) trait Value: Copy {
         self.equals(self.constant(0.))
     }
 
+    #[inline(always)]
+    fn is_finite(self) -> Self::Mask {
+        !(self.is_nan() | self.is_infinite())
+    }
+
     /// 1 or 0, so that a field of the state can hold a mask.
     #[inline(always)]
     fn flag(self, mask: Self::Mask) -> Self {
         Self::choose(mask, self.constant(1.), self.constant(0.))
     }
 
-    /// Whether one of two floats is zero and the other infinite.
+    /// Whether this gate leaves nothing of a `state`, whatever their product is. A gate of zero forgets even
+    /// a NaN, and a state of zero stays so under an infinite gate.
     #[inline(always)]
-    fn is_zero_times_infinity(self, other: Self) -> Self::Mask {
-        self.times(other).is_nan() & !(self.is_nan() | other.is_nan())
+    fn forgets(self, state: Self) -> Self::Mask {
+        self.is_zero() | (state.is_zero() & self.is_infinite())
     }
 
-    /// A product in which zero times infinity is zero.
+    /// This gate times a `state`, or zero where it [forgets](Self::forgets) the state.
     #[inline(always)]
-    fn times_or_zero(self, other: Self) -> Self {
-        Self::choose(self.is_zero_times_infinity(other), self.constant(0.), self.times(other))
+    fn times_or_zero(self, state: Self) -> Self {
+        Self::choose(self.forgets(state), self.constant(0.), self.times(state))
     }
 }
 

@@ -79,25 +79,6 @@ pub(super) fn is_normal<A: Numeric>(x: A) -> bool {
     }
 }
 
-/// Decided by the operands, since a compiler may assume that no product is NaN. Beside a zero, only an
-/// infinity leaves the bits of infinity when the two are ORed.
-#[cube]
-pub(super) fn is_zero_times_infinity<A: Float>(x: A, other: A) -> bool {
-    let element = elem_type_of::<A>();
-    let format = comptime![Format::of(element)];
-    let (size, infinity) =
-        (comptime![format.sign - 1], comptime![format.power(2 * format.bias + 1)]);
-    let has_infinity = if comptime![element.size() == 8] {
-        (u64::reinterpret(x) | u64::reinterpret(other)) & size == infinity
-    } else {
-        (u32::reinterpret(x) | u32::reinterpret(other)) & comptime![size as u32]
-            == comptime![infinity as u32]
-    };
-    // Both are found first, or `&&` would become a branch.
-    let has_zero = min(x.abs(), other.abs()) == A::from_int(0);
-    has_infinity && has_zero
-}
-
 #[cube]
 pub(super) fn magnitude<A: Float>(x: A) -> A {
     x.abs()

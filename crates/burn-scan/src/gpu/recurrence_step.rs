@@ -108,8 +108,7 @@ fn recurrence_step<
             }
             let before = select(is_cut && reverse == 0, zero, state);
             let gate = A::cast_from(gates.element(flat));
-            let stops = (gate == zero && is_infinite::<A>(before))
-                || (before == zero && is_infinite::<A>(gate));
+            let stops = gate == zero || (before == zero && is_infinite::<A>(gate));
             let after = select(stops, zero, gate * before) + A::cast_from(b.element(flat));
             h[flat] = narrow::<A, H>(select(is_bad, marker.get::<A>(), after));
             state = select(is_cut && reverse == 1, zero, after);

@@ -84,7 +84,7 @@ impl Operator for Recurrence {
     #[inline(always)]
     fn step<V: Value>([h, ..]: Fields<V>, element: &Element<V>) -> Fields<V> {
         let [b, a, ..] = element.inputs;
-        fields([V::choose(a.is_zero_times_infinity(h), b, a.times(h).plus(b))])
+        fields([V::choose(a.forgets(h), b, a.times(h).plus(b))])
     }
 
     #[inline(always)]
@@ -127,11 +127,11 @@ impl Operator for LogGateRecurrence {
     }
 }
 
-/// `factor * gradient`, where zero times infinity is zero, and a zero gradient stays zero even if
-/// the factor is NaN: no output that counts has used that factor.
+/// `factor * gradient`, which is zero if either is. A zero factor hides what came before it from every later
+/// output, and with a zero gradient no output that counts has used the factor.
 #[inline(always)]
 fn pass_back<V: Value>(factor: V, gradient: V) -> V {
-    let stops = gradient.is_zero() | (factor.is_zero() & !gradient.is_nan());
+    let stops = gradient.is_zero() | factor.is_zero();
     V::choose(stops, gradient.constant(0.), factor.times(gradient))
 }
 
@@ -179,9 +179,11 @@ impl Operator for RecurrenceGradient {
 
     #[inline(always)]
     fn finish<V: Value>([handed, ..]: Fields<V>, element: &Element<V>) -> [V; MAX_OUTPUTS] {
-        let [upstream, _, h, initial] = element.inputs;
+        let [upstream, a, h, initial] = element.inputs;
         let of_state = V::choose(element.exclusive, handed, handed.plus(upstream));
         let previous = V::choose(element.tail, initial, h);
+        // A stale state that a closed gate has cleared must not come back in that gate's gradient.
+        let previous = V::choose(a.is_zero() & !previous.is_finite(), a, previous);
         [
             of_state,
             pass_back(previous, of_state),

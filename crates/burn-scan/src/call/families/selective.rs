@@ -8,6 +8,9 @@ use crate::algebra::dtype::accumulator;
 use crate::call::Spec;
 use crate::call::refusal::{Refusal, Result, require};
 
+/// The kernels raise any `a` to this. It closes every gate that `-inf` does.
+pub(crate) const LOWEST_RATE: f32 = -1e38;
+
 /// Gives `y` and the last states.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct SelectiveCall {

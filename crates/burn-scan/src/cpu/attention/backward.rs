@@ -1,6 +1,7 @@
 //! The gradients. A first pass keeps the state at the start of each span of tiles. A second goes from the
 //! last span to the first, finds the states of its tiles again, and walks back through them.
 
+use std::ops::Range;
 use std::sync::OnceLock;
 
 use super::matrix::Matrix;
@@ -89,7 +90,8 @@ impl<T: Accumulator, V: Block<Element = T>> Scratch<V> {
         outputs: &Outputs<T>,
         mut sums: Option<&mut HeadSums<T>>,
     ) {
-        let (operands, tiles) = (walk.operands, walk.tiles());
+        let (operands, tokens) = (walk.operands, walk.tiles());
+        let tiles = tokens.len();
         let upstream = operands.of_output.as_ref().expect("a backward pass");
         let span = tiles_in_span(operands, tiles);
         walk.load_state(operands.state.as_ref(), &mut self.state, &mut self.tile.row);
@@ -99,7 +101,7 @@ impl<T: Accumulator, V: Block<Element = T>> Scratch<V> {
         for first in firsts.clone() {
             keep(&mut self.spans, first / span, &self.state);
             if first + span < tiles {
-                (first..first + span).for_each(|number| self.advance(walk, number));
+                tokens[first..first + span].iter().for_each(|tokens| self.advance(walk, tokens));
             }
         }
         for first in firsts.rev() {
@@ -108,21 +110,23 @@ impl<T: Accumulator, V: Block<Element = T>> Scratch<V> {
             for number in numbers.clone() {
                 keep(&mut self.tiles, number - first, &self.state);
                 if number + 1 < numbers.end {
-                    self.advance(walk, number);
+                    self.advance(walk, &tokens[number]);
                 }
             }
             for number in numbers.rev() {
                 let (tile, state, tokens) =
-                    (&mut self.tile, &self.tiles[number - first], walk.tile(number));
+                    (&mut self.tile, &mut self.tiles[number - first], &tokens[number]);
                 tile.load(walk, tokens.clone(), true);
+                tile.forget(state);
                 tile.read(state, false);
-                for (token, probe) in tokens.zip(tile.first_query..) {
+                for (token, probe) in tokens.clone().zip(tile.first_query..) {
                     let row =
                         upstream.row(walk.rows(token).1, &mut tile.row[..operands.sizes.values]);
                     self.gradient.seen.set_row(probe, row);
                 }
                 self.gradient.find(tile, state, &mut self.grad_state);
-                self.store(walk, number, outputs, sums.as_deref_mut());
+                tile.forget(&mut self.grad_state);
+                self.store(walk, tokens.clone(), outputs, sums.as_deref_mut());
             }
         }
         if let Some(writer) = outputs.state {
@@ -130,8 +134,9 @@ impl<T: Accumulator, V: Block<Element = T>> Scratch<V> {
         }
     }
 
-    fn advance(&mut self, walk: &Walk<T>, number: usize) {
-        self.tile.load(walk, walk.tile(number), false);
+    fn advance(&mut self, walk: &Walk<T>, tokens: &Range<usize>) {
+        self.tile.load(walk, tokens.clone(), false);
+        self.tile.forget(&mut self.state);
         self.tile.read(&self.state, false);
         self.tile.advance(&mut self.state);
     }
@@ -139,13 +144,13 @@ impl<T: Accumulator, V: Block<Element = T>> Scratch<V> {
     fn store(
         &mut self,
         walk: &Walk<T>,
-        number: usize,
+        tokens: Range<usize>,
         outputs: &Outputs<T>,
         mut sums: Option<&mut HeadSums<T>>,
     ) {
         let AttentionSizes { keys, values, gates, .. } = walk.operands.sizes;
         let (gradient, row) = (&self.gradient, &mut self.tile.row);
-        for (place, token) in walk.tile(number).enumerate() {
+        for (place, token) in tokens.enumerate() {
             let (of_head, of_value_head) = walk.rows(token);
             let scaled = [
                 (&gradient.queries, outputs.q, Some(walk.operands.scale)),

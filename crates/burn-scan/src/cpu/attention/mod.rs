@@ -71,8 +71,9 @@ fn forward<V: Block>(
     for_each_task(operands.walks(), operands.threads(), scratch, |(tile, state), number| {
         let walk = operands.walk(number);
         walk.load_state(operands.state.as_ref(), state, &mut tile.row);
-        for tokens in (0..walk.tiles()).map(|number| walk.tile(number)) {
+        for tokens in walk.tiles() {
             tile.load(&walk, tokens.clone(), true);
+            tile.forget(state);
             tile.read(state, true);
             tile.advance(state);
             for (token, probe) in tokens.zip(tile.first_query..) {

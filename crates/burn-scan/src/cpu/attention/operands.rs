@@ -13,7 +13,10 @@ use crate::cpu::number::{Accumulator, Number};
 use crate::cpu::parallel::threads_for;
 use crate::cpu::view::Source;
 use crate::cpu::writer::Writer;
-use crate::cpu::{View, offsets};
+use crate::cpu::{View, offsets, scratch};
+
+/// A gate whose logarithm is below this is *closed*: it is zero even in f64.
+const CLOSED: f32 = -746.;
 
 pub(super) struct Operands<'a, T: Number> {
     pub sizes: AttentionSizes,
@@ -25,6 +28,7 @@ pub(super) struct Operands<'a, T: Number> {
     pub k: Source<'a, T>,
     pub v: Source<'a, T>,
     pub log_decay: Option<Source<'a, T>>,
+    has_closed_gate: bool,
     pub beta: Option<Source<'a, T>>,
     pub of_output: Option<Source<'a, T>>,
     pub of_last: Option<Source<'a, T>>,
@@ -45,6 +49,10 @@ impl<'a, T: Accumulator> Operands<'a, T> {
             log_decay: named
                 .log_decay
                 .map(|gate| gate.rows(&sizes.of_tokens(sizes.gates), simd_level)),
+            has_closed_gate: named
+                .log_decay
+                .map(whole)
+                .is_some_and(|gates| any_closed(&gates, 0..gates.elements)),
             beta: named.beta.map(|beta| beta.rows(&sizes.of_tokens(1), simd_level)),
             of_output: named.of_output.map(whole),
             of_last: named.of_last.map(whole),
@@ -73,6 +81,15 @@ impl<'a, T: Accumulator> Operands<'a, T> {
     }
 }
 
+fn any_closed<T: Accumulator>(log_decay: &Source<T>, flats: Range<usize>) -> bool {
+    const BLOCK: usize = 64;
+    let (mut copy, closed) = ([T::zeroed(); BLOCK], T::of_f32(CLOSED));
+    flats.clone().step_by(BLOCK).any(|flat| {
+        let block = log_decay.borrow_or_read(flat, &mut copy[..BLOCK.min(flats.end - flat)]);
+        block.iter().fold(false, |any, &gate| any | (gate < closed))
+    })
+}
+
 /// One value head of one sequence.
 pub(super) struct Walk<'a, T: Number> {
     pub operands: &'a Operands<'a, T>,
@@ -84,13 +101,25 @@ pub(super) struct Walk<'a, T: Number> {
 }
 
 impl<T: Accumulator> Walk<'_, T> {
-    pub fn tiles(&self) -> usize {
-        self.tokens.len().div_ceil(TILE)
-    }
-
-    pub fn tile(&self, number: usize) -> Range<usize> {
-        let start = self.tokens.start + number * TILE;
-        start..self.tokens.end.min(start + TILE)
+    /// The tokens of each tile. A closed gate begins a tile, since only there can it clear a state that is not
+    /// finite: the products within a tile would carry that past it.
+    pub fn tiles(&self) -> Vec<Range<usize>> {
+        let Operands { log_decay, has_closed_gate, sizes, .. } = self.operands;
+        let gates = log_decay.as_ref().filter(|_| *has_closed_gate);
+        let (mut start, len) = (self.tokens.start, self.tokens.len());
+        let mut tiles =
+            scratch::with_capacity(if gates.is_some() { len } else { len.div_ceil(TILE) });
+        while start < self.tokens.end {
+            let end = self.tokens.end.min(start + TILE);
+            let closed = gates.and_then(|gates| {
+                let first = |token: usize| self.rows(token).1 * sizes.gates;
+                (start + 1..end)
+                    .find(|&token| any_closed(gates, first(token)..first(token) + sizes.gates))
+            });
+            tiles.push(start..closed.unwrap_or(end));
+            start = closed.unwrap_or(end);
+        }
+        tiles
     }
 
     /// A token's row in `q` and `k`, and its row in the tensors that have value heads.

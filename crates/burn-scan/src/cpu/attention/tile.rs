@@ -2,7 +2,8 @@
 //!
 //! Within a tile, the state after token `t` is `P[t] * S + Σ C[t][s] u[s]ᵀ` over the tokens `s` up to `t`.
 //! `S` is the state before the tile, `P[t]` is the product of the gates so far, and `C[t][s]` is key `s`
-//! times the gates that came after it. Both are running products, so no gate is ever divided by.
+//! times the gates that came after it. Both are running products, so no gate is ever divided by. The
+//! state alone decays by `exp` of the summed logarithms, or the rounding of slow gates would add up along a sequence.
 //!
 //! The vectors that read the state are called *probes*: each key under the delta rule, and then each query.
 
@@ -12,6 +13,7 @@ use bytemuck::Zeroable;
 
 use super::matrix::Matrix;
 use super::operands::{Operands, Walk};
+use crate::algebra::Value;
 use crate::cpu::block::Block;
 use crate::cpu::scratch;
 
@@ -26,6 +28,8 @@ pub(super) struct Tile<V: Block> {
     pub queries: Matrix<V>,
     pub keys: Matrix<V>,
     pub gates: Matrix<V>,
+    /// Whether any gate of the first token is zero.
+    is_closed: bool,
     pub betas: [V::Element; TILE],
     /// Each probe times `P[t]`.
     pub probes: Matrix<V>,
@@ -53,6 +57,7 @@ impl<V: Block> Tile<V> {
             queries: Matrix::zeros(like, TILE, keys),
             keys: Matrix::zeros(like, TILE, keys),
             gates: Matrix::zeros(like, TILE, keys),
+            is_closed: false,
             betas: [zero; TILE],
             probes: Matrix::zeros(like, 2 * TILE, keys),
             decays: scratch::zeroed(keys.next_multiple_of(V::LEN)),
@@ -89,21 +94,29 @@ impl<V: Block> Tile<V> {
                     if let Some(beta) = &operands.beta {
                         self.betas[place] = beta.row(of_value_head, &mut row[..1])[0];
                     }
-                    let mut shared_gate = Some(like.constant(1.));
+                    let mut shared = Some((like.constant(0.), like.constant(1.)));
                     if let Some(log_decay) = &operands.log_decay {
-                        shared_gate = match log_decay.row(of_value_head, &mut row[..sizes.gates]) {
-                            &[log_decay] => Some(like.splat(log_decay).exponential()),
+                        shared = match log_decay.row(of_value_head, &mut row[..sizes.gates]) {
+                            &[log_decay] => {
+                                Some((like.splat(log_decay), like.splat(log_decay).exponential()))
+                            }
                             of_keys => {
                                 self.gates.set_row(place, of_keys);
                                 None
                             }
                         };
                     }
-                    for panel in 0..self.keys.panels {
-                        let gate = match shared_gate {
-                            Some(gate) => gate,
-                            None => self.gates.get(place, panel).exponential(),
+                    for (panel, total) in self.decays.chunks_exact_mut(V::LEN).enumerate() {
+                        let (logarithm, gate) = match shared {
+                            Some(shared) => shared,
+                            None => (
+                                self.gates.get(place, panel),
+                                self.gates.get(place, panel).exponential(),
+                            ),
                         };
+                        // `multiply_gates` turns this sum into the decay.
+                        if place == 0 { logarithm } else { like.load(total).plus(logarithm) }
+                            .store(total);
                         self.gates.set(place, panel, gate);
                         let scaled =
                             self.queries.get(place, panel).times(like.splat(operands.scale));
@@ -127,6 +140,7 @@ impl<V: Block> Tile<V> {
 
     #[inline(always)]
     fn multiply_gates(&mut self) {
+        self.is_closed = false;
         for panel in 0..self.keys.panels {
             let (mut since_start, mut until_end) = (self.like.constant(1.), self.like.constant(1.));
             for (t, s) in (0..self.len).zip((0..self.len).rev()) {
@@ -139,7 +153,9 @@ impl<V: Block> Tile<V> {
                 self.carried.set(s, panel, flushed(until_end.times(self.keys.get(s, panel))));
                 until_end = flushed(until_end.times(self.gates.get(s, panel)));
             }
-            since_start.store(&mut self.decays[panel * V::LEN..]);
+            let decays = &mut self.decays[panel * V::LEN..];
+            self.like.load(decays).exponential().store(decays);
+            self.is_closed |= V::any(self.gates.get(0, panel).is_zero());
         }
     }
 
@@ -162,6 +178,17 @@ impl<V: Block> Tile<V> {
             }
             for (overlap, sum) in self.overlaps[first + t].iter_mut().zip(&sums[..=t]) {
                 *overlap = sum.sum();
+            }
+        }
+    }
+
+    /// Clears the rows of the `state` before the tile, or of its gradient, whose first gate is zero. A product
+    /// would keep a NaN.
+    pub fn forget(&self, state: &mut Matrix<V>) {
+        for panel in (0..self.gates.panels).filter(|_| self.is_closed) {
+            let gates = (panel * V::LEN..).zip(&self.gates.panel(panel)[..V::LEN]);
+            for (key, _) in gates.filter(|(_, gate)| gate.is_zero()) {
+                (0..state.panels).for_each(|own| state.set(key, own, self.like.constant(0.)));
             }
         }
     }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use super::forward::scan_tile;
+use super::gates::{decay, mend_slow_states};
 use super::operands::{Operands, TILE, Task, Tile, Walk};
 use crate::call::SelectiveInputs;
 use crate::cpu::block::Block;
@@ -30,6 +31,8 @@ struct Scratch<B> {
     h: Vec<B>,
     /// The gradient of the states.
     g: Vec<B>,
+    /// That gradient where the tile ends.
+    g_at_end: Vec<B>,
     grad_a: Vec<B>,
     grad_a_in_tile: Vec<B>,
     /// For each step of a tile too: the gate, and the state before the step times that gate.
@@ -44,9 +47,9 @@ pub(super) fn run<V: Accumulator, B: Block<Element = V>>(
 ) {
     let sums = Vec::from_iter((0..operands.tasks()).map(|_| OnceLock::new()));
     let scratch = || {
-        let [a, h, g, grad_a, grad_a_in_tile] = [(); 5].map(|()| operands.zeros(zero, 1));
+        let [a, h, g, g_at_end, grad_a, grad_a_in_tile] = [(); 6].map(|()| operands.zeros(zero, 1));
         let [gates, decayed] = [(); 2].map(|()| operands.zeros(zero, TILE));
-        Scratch { a, h, g, grad_a, grad_a_in_tile, gates, decayed }
+        Scratch { a, h, g, g_at_end, grad_a, grad_a_in_tile, gates, decayed }
     };
     operands.for_each_task(scratch, |scratch, task| {
         sums[task].get_or_init(|| scratch.run_task(zero, operands, &operands.task(task), outputs));
@@ -69,12 +72,12 @@ impl<V: Accumulator, B: Block<Element = V>> Scratch<B> {
             PartialSums { a: scratch::with_capacity(task.channels.len() * states), b, c };
         let mut checkpoints = operands.zeros(zero, steps.len().div_ceil(TILE));
         for walk in task.blocks(zero, operands) {
-            walk.load_states(Some((&operands.a, 0)), &mut self.a);
+            walk.load_rates(&mut self.a);
             walk.load_initial(&mut self.h);
             for (places, checkpoint) in walk.tiles().zip(checkpoints.chunks_mut(states)) {
                 checkpoint.copy_from_slice(&self.h);
                 if places.end < steps.len() {
-                    scan_tile(&walk, places, &self.a, &mut self.h);
+                    scan_tile(&walk, places, &self.a, checkpoint, &mut self.h);
                 }
             }
 
@@ -113,6 +116,7 @@ impl<V: Accumulator, B: Block<Element = V>> Scratch<B> {
         let (a, g, grad_a) =
             (&self.a[..states], &mut self.g[..states], &mut self.grad_a_in_tile[..states]);
         grad_a.fill(zero);
+        self.g_at_end.copy_from_slice(g);
         zero.vectorize(
             #[inline(always)]
             || {
@@ -128,7 +132,7 @@ impl<V: Accumulator, B: Block<Element = V>> Scratch<B> {
                     }
                     for state in 0..states {
                         gates[state] = delta.times(a[state]).exponential();
-                        decayed[state] = gates[state].times(h[state]);
+                        decayed[state] = decay(gates[state], h[state]);
                         h[state] = decayed[state].plus(input.times(zero.splat(b[state])));
                         grad_c[state] = grad_c[state].plus(h[state].times(upstream).sum());
                     }
@@ -136,7 +140,7 @@ impl<V: Accumulator, B: Block<Element = V>> Scratch<B> {
                         h.fill(zero);
                     }
                 }
-                for (row, place) in places.enumerate().rev() {
+                for (row, place) in places.clone().enumerate().rev() {
                     let (step, delta, upstream) = (walk.step(place), delta[row], upstream[row]);
                     let (input, b, c) = (delta.times(u[row]), &step.b[..states], &step.c[..states]);
                     let gates = &self.gates[row * states..][..states];
@@ -154,13 +158,29 @@ impl<V: Accumulator, B: Block<Element = V>> Scratch<B> {
                         grad_input = grad_input.plus(grad_state.times(zero.splat(b[state])));
                         through_gates = through_gates.plus(grad_exponent.times(a[state]));
                         grad_a[state] = grad_a[state].plus(grad_exponent.times(delta));
-                        g[state] = grad_state.times(gates[state]);
+                        g[state] = decay(gates[state], grad_state);
                     }
                     if step.cut_before {
                         g.fill(zero);
                     }
                     grad_u[row] = grad_input.times(delta);
                     grad_delta[row] = through_gates.plus(grad_input.times(u[row]));
+                }
+                if walk.is_unbroken(places.clone()) {
+                    mend_slow_states(
+                        (a, &delta),
+                        (0..places.len()).rev(),
+                        (&self.g_at_end, g),
+                        #[inline(always)]
+                        |g, state, row, gate| {
+                            gate.times(
+                                g.plus(
+                                    upstream[row]
+                                        .times(zero.splat(walk.step(places.start + row).c[state])),
+                                ),
+                            )
+                        },
+                    );
                 }
                 // A sum of tiles drifts less than one of steps.
                 for (total, &part) in self.grad_a.iter_mut().zip(&*grad_a) {

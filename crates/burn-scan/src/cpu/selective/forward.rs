@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::gates::{decay, mend_slow_states};
 use super::operands::{Operands, TILE, Tile, Walk};
 use crate::cpu::block::Block;
 use crate::cpu::writer::Writer;
@@ -11,24 +12,26 @@ pub(super) fn run<B: Block>(
     operands: &Operands<B::Element>,
     outputs: &[Writer<B::Element>],
 ) {
-    let scratch = || [(); 2].map(|()| operands.zeros(zero, 1));
-    operands.for_each_task(scratch, |[a, h], task| {
+    let scratch = || [(); 3].map(|()| operands.zeros(zero, 1));
+    operands.for_each_task(scratch, |[a, h, before], task| {
         for walk in operands.task(task).blocks(zero, operands) {
-            walk.load_states(Some((&operands.a, 0)), a);
+            walk.load_rates(a);
             walk.load_initial(h);
             for places in walk.tiles() {
-                walk.store(&outputs[0], places.clone(), &scan_tile(&walk, places, a, h));
+                before.copy_from_slice(h);
+                walk.store(&outputs[0], places.clone(), &scan_tile(&walk, places, a, before, h));
             }
             walk.store_states(&outputs[1], h);
         }
     });
 }
 
-/// Takes the states `h` through one tile, and gives its `y`.
+/// Takes the states `h` through one tile, and gives its `y`. `before` is a copy of them.
 pub(super) fn scan_tile<B: Block>(
     walk: &Walk<B>,
     places: Range<usize>,
     a: &[B],
+    before: &[B],
     h: &mut [B],
 ) -> Tile<B> {
     let Walk { zero, operands, .. } = *walk;
@@ -37,20 +40,32 @@ pub(super) fn scan_tile<B: Block>(
     zero.vectorize(
         #[inline(always)]
         || {
-            for (row, place) in places.enumerate() {
+            for (row, place) in places.clone().enumerate() {
                 let (step, delta) = (walk.step(place), delta[row]);
                 let (input, mut sum) = (delta.times(u[row]), zero);
                 if step.cut_before {
                     h.fill(zero);
                 }
                 for (((h, &a), &b), &c) in h.iter_mut().zip(a).zip(step.b).zip(step.c) {
-                    *h = delta.times(a).exponential().times(*h).plus(input.times(zero.splat(b)));
+                    *h = decay(delta.times(a).exponential(), *h).plus(input.times(zero.splat(b)));
                     sum = sum.plus(h.times(zero.splat(c)));
                 }
                 y[row] = sum;
                 if step.cut_after {
                     h.fill(zero);
                 }
+            }
+            if walk.is_unbroken(places.clone()) {
+                mend_slow_states(
+                    (a, &delta),
+                    0..places.len(),
+                    (before, h),
+                    #[inline(always)]
+                    |h, state, row, gate| {
+                        let b = walk.step(places.start + row).b[state];
+                        gate.times(h).plus(delta[row].times(u[row]).times(zero.splat(b)))
+                    },
+                );
             }
         },
     );

@@ -3,6 +3,7 @@
 
 mod backward;
 mod forward;
+mod gates;
 mod operands;
 
 use burn_core::tensor::DType;

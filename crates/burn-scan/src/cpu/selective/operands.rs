@@ -6,7 +6,7 @@ use std::ops::Range;
 use fearless_simd::Level;
 
 use crate::call::refusal::Result;
-use crate::call::{SelectiveCall, SelectiveInputs, SelectiveSizes, Sequences};
+use crate::call::{LOWEST_RATE, SelectiveCall, SelectiveInputs, SelectiveSizes, Sequences};
 use crate::cpu::block::{Block, WIDEST};
 use crate::cpu::number::{Accumulator, Number};
 use crate::cpu::parallel::{for_each_task, threads_for};
@@ -109,10 +109,7 @@ impl<'a, V: Accumulator> Operands<'a, V> {
 
     /// `copies` blocks of zeros for each state.
     pub fn zeros<B: Block>(&self, zero: B, copies: usize) -> Vec<B> {
-        let len = copies.saturating_mul(self.sizes.states);
-        let mut blocks = scratch::with_capacity(len);
-        blocks.resize(len, zero);
-        blocks
+        scratch::filled(copies.saturating_mul(self.sizes.states), || zero)
     }
 }
 
@@ -216,6 +213,20 @@ impl<'a, V: Accumulator, B: Block<Element = V>> Walk<'a, B> {
             values.iter_mut().zip(rows.chunks(count)).for_each(|(value, row)| *value = row[state]);
             *block = self.zero.load(&values);
         }
+    }
+
+    /// A rate of `-inf` is made finite, so that its product with a gradient of zero is zero.
+    pub fn load_rates(&self, a: &mut [B]) {
+        self.load_states(Some((&self.operands.a, 0)), a);
+        let lowest = self.zero.constant(LOWEST_RATE);
+        a.iter_mut().for_each(|a| *a = B::choose(lowest.at_least(*a), lowest, *a));
+    }
+
+    /// Whether several steps run from one end of these places to the other, with no cut.
+    pub fn is_unbroken(&self, mut places: Range<usize>) -> bool {
+        let restarts = self.operands.restarts.as_ref();
+        places.len() > 1
+            && restarts.is_none_or(|restarts| places.all(|place| restarts[self.index(place)] == 0))
     }
 
     pub fn load_initial(&self, states: &mut [B]) {

@@ -26,6 +26,11 @@ pub(super) struct Shape {
     pub team: usize,
     /// The tokens whose `q`, `k` and gates are in shared memory at once.
     pub staged_tokens: usize,
+    /// Whether slow gates are [deferred](super::gates). They do not drift in f64.
+    pub defers: bool,
+    /// Where the staged keys that are added to the state begin. The delta rule also reads the state with its
+    /// keys, and with deferred gates those are another copy.
+    pub written_keys: usize,
 }
 
 impl Shape {
@@ -41,7 +46,9 @@ impl Shape {
         let team = keys.div_ceil(keys_in_unit).next_power_of_two();
         // Two vectors of partial sums for each unit, and a word for the window's length.
         let room = limits.shared_bytes - 2 * UNITS * vector * wide.size() - 16;
-        let keys_that_fit = (room / (3 * wide.size())).min(UNITS * KEYS_IN_UNIT[1]);
+        let defers = call.inputs.log_decay.is_some() && wide != DType::F64;
+        let copies = usize::from(defers && call.inputs.beta.is_some());
+        let keys_that_fit = (room / ((3 + copies) * wide.size())).min(UNITS * KEYS_IN_UNIT[1]);
         let staged_tokens = (keys_that_fit / (team * keys_in_unit)).min(MOST_STAGED_TOKENS);
         require!(
             staged_tokens > 0,
@@ -49,7 +56,12 @@ impl Shape {
             limits.shared_bytes,
             1 << keys_that_fit.ilog2()
         );
-        Ok(Self { keys_in_unit, team, staged_tokens })
+        let written_keys = copies * staged_tokens * team * keys_in_unit;
+        Ok(Self { keys_in_unit, team, staged_tokens, defers, written_keys })
+    }
+
+    pub fn padded_keys(&self) -> usize {
+        self.team * self.keys_in_unit
     }
 }
 
@@ -189,11 +201,15 @@ impl<Q: Numeric, K: Numeric, G: Numeric, B: Numeric> Heads<Q, K, G, B> {
         A::cast_from(self.k.element(row / self.group * self.keys + key))
     }
 
+    /// The logarithm of a gate.
+    pub fn log_decay<A: Float>(&self, row: usize, key: usize) -> A {
+        A::cast_from(self.log_decay[0usize].element(row * self.gate_pitch + key * self.gate_stride))
+    }
+
     pub fn gate<A: Float>(&self, row: usize, key: usize) -> A {
         let mut gate = A::from_int(1);
         if self.log_decay.len().comptime() > 0 {
-            let at = row * self.gate_pitch + key * self.gate_stride;
-            gate = exp::<A>(A::cast_from(self.log_decay[0usize].element(at)));
+            gate = exp::<A>(self.log_decay::<A>(row, key));
         }
         gate
     }

@@ -6,6 +6,7 @@
 use burn_cubecl::tensor::CubeTensor;
 use cubecl::prelude::*;
 
+use super::gates::Deferred;
 use super::gather::copy_columns;
 use super::job::{AttentionJob, Heads, Shape};
 use super::window::{ERROR, GRAD_O, GRAD_V, TILE, UPDATE, Window, Windows};
@@ -172,10 +173,20 @@ impl<A: Float, N: Size> StateShare<A, N> {
         }
     }
 
+    /// A gate of zero also clears a NaN. That is rare, so it has a branch of its own.
     fn decay(&mut self, gates: &Shared<[A]>, first: usize) {
+        let (zero, mut least) = (A::from_int(0), A::from_int(1));
         #[unroll]
         for key in 0..self.len {
+            least = min(least, gates[first + key]);
             self.vectors[key] *= Vector::new(gates[first + key]);
+        }
+        if least == zero {
+            #[unroll]
+            for key in 0..self.len {
+                self.vectors[key] =
+                    select(gates[first + key] == zero, Vector::new(zero), self.vectors[key]);
+            }
         }
     }
 
@@ -289,10 +300,13 @@ fn walk<
     }
 
     let mut queries = Shared::<[A]>::new_slice(comptime![staged * padded_keys]);
-    let mut keys = Shared::<[A]>::new_slice(comptime![staged * padded_keys]);
+    let written = comptime![config.shape.written_keys];
+    let mut keys = Shared::<[A]>::new_slice(comptime![written + staged * padded_keys]);
     let mut gates = Shared::<[A]>::new_slice(comptime![staged * padded_keys]);
     let mut key_sums = Shared::<[Vector<A, N>]>::new_slice(UNITS);
     let mut query_sums = Shared::<[Vector<A, N>]>::new_slice(UNITS);
+    let mut deferred =
+        Deferred::<A>::new(config.shape, config.has_beta, comptime![!is_forward], is_reverse);
     let last_token = max(window.segments.start::<W>(window.segments.count), 1usize) - 1;
     for step in 0..count {
         if step % staged == 0 {
@@ -302,14 +316,19 @@ fn walk<
                 let (row, inside) =
                     ((first + place) * heads.value_heads + value_head, min(key, heads.keys - 1));
                 keys[at] = select(key == inside, heads.key::<A>(row, inside), zero);
+
                 if !is_replay {
                     queries[at] = select(key == inside, heads.query::<A>(row, inside), zero);
                 }
                 if config.has_gate {
-                    gates[at] = heads.gate::<A>(row, inside);
+                    gates[at] = heads.log_decay::<A>(row, inside);
                 }
             }
             sync_cube();
+            if config.has_gate {
+                deferred.apply(&mut queries, &mut keys, &mut gates, step, count);
+                sync_cube();
+            }
         }
         let place = if is_reverse { count - 1 - step } else { step };
         // After the last step lavapipe repeats the loads that are the same for all units. Through SPIR-V it
@@ -336,7 +355,7 @@ fn walk<
             let mut grad_v = grad_update;
             if config.has_beta {
                 grad_v *= Vector::new(heads.beta::<A>(row));
-                state.add_outer(&keys, own, -grad_v);
+                state.add_outer(&keys, written + own, -grad_v);
             }
             if config.has_gate {
                 state.decay(&gates, own);
@@ -367,7 +386,7 @@ fn walk<
                 value -= team_sum::<A, N>(&key_sums, team);
                 update = value * Vector::new(heads.beta::<A>(row));
             }
-            state.add_outer(&keys, own, update);
+            state.add_outer(&keys, written + own, update);
             if is_forward {
                 query_sums[unit] = state.dot(&queries, own);
             }

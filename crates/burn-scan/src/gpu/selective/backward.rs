@@ -5,7 +5,7 @@
 use burn_cubecl::tensor::CubeTensor;
 use cubecl::prelude::*;
 
-use super::job::{SelectiveJob, Shape, channels_in_cube, rows};
+use super::job::{MAY_CLOSE, SelectiveJob, Shape, channels_in_cube, rows};
 use super::spans::{Span, TILE};
 use crate::call::SelectiveInputs;
 use crate::gpu::math::exp;
@@ -79,6 +79,11 @@ fn unless_cut<A: Float>(
 }
 
 #[cube]
+fn unless_closed<A: Float>(value: A, gate: A, #[comptime] may_close: bool) -> A {
+    if may_close { select(gate == A::from_int(0), A::from_int(0), value) } else { value }
+}
+
+#[cube]
 impl<A: Float> Tile<A> {
     /// Takes one state forward from `checkpoint`, and then its `gradient` back. `staged` has that
     /// state's `b` and `c` from `first` on, and this unit's `terms` are `stride` apart. Gives the
@@ -94,6 +99,7 @@ impl<A: Float> Tile<A> {
         terms: &mut Shared<[A]>,
         #[comptime] stride: usize,
         #[comptime] has_restarts: bool,
+        #[comptime] may_close: bool,
     ) -> (A, A) {
         let unit = UNIT_POS as usize;
         let mut before = Array::<A>::new(TILE);
@@ -103,7 +109,9 @@ impl<A: Float> Tile<A> {
         #[unroll]
         for row in 0..TILE {
             before[row] = unless_cut::<A>(h, cuts, row, has_restarts);
-            h = exp::<A>(self.delta[row] * a) * before[row] + self.input[row] * staged[first + row];
+            let gate = exp::<A>(self.delta[row] * a);
+            before[row] = unless_closed::<A>(before[row], gate, may_close);
+            h = gate * before[row] + self.input[row] * staged[first + row];
             terms[(TILE + row) * stride + unit] = h * self.upstream[row];
         }
         // The gates and `b` take fewer registers if the compiler does not see that it has had them.
@@ -117,7 +125,8 @@ impl<A: Float> Tile<A> {
             g += self.upstream[row] * staged[first + TILE + row];
             terms[row * stride + unit] = g * self.input[row];
             self.of_input[row] += g * staged[first + row];
-            g *= exp::<A>(self.delta[row] * a);
+            let gate = exp::<A>(self.delta[row] * a);
+            g = unless_closed::<A>(g * gate, gate, may_close);
             let of_exponent = g * before[row];
             self.through_gates[row] += of_exponent * a;
             of_a += of_exponent * self.delta[row];
@@ -194,13 +203,14 @@ fn walk_back<U: Numeric, T: Numeric, Y: Numeric, OU: Numeric, OT: Numeric, A: Fl
                 through_gates: Array::<A>::new(TILE),
                 cuts: 0u32,
             };
-            let mut cuts = 0u32;
+            let (mut cuts, mut longest) = (0u32.runtime(), A::from_int(0));
             #[unroll]
             for row in 0..TILE {
                 let (step, is_step) = (span.step(start + row), start + row < span.steps);
                 let (flat, counts) = (step * shape.channels + channel, is_step && has_channel);
                 let delta = A::cast_from(deltas.element(flat));
                 tile.delta[row] = select(counts, delta, zero);
+                longest = max(longest, tile.delta[row].abs());
                 tile.input[row] = select(counts, delta * A::cast_from(u.element(flat)), zero);
                 tile.upstream[row] = select(counts, A::cast_from(upstream.element(flat)), zero);
                 tile.of_input[row] = zero;
@@ -218,16 +228,30 @@ fn walk_back<U: Numeric, T: Numeric, Y: Numeric, OU: Numeric, OT: Numeric, A: Fl
                 let own = shape.place(number, channel, state);
                 let checkpoint =
                     shape.checkpoints + shape.place(span.first_tile + start / TILE, channel, state);
-                let (gradient, of_a) = tile.walk(
-                    workspace[shape.a + channel * states + state],
-                    select(has_channel, workspace[checkpoint], zero),
-                    select(has_channel, workspace[shape.of_states + own], zero),
-                    &staged,
-                    state * ROWS,
-                    &mut terms,
-                    stride,
-                    has_restarts,
-                );
+                let a = workspace[shape.a + channel * states + state];
+                let h = select(has_channel, workspace[checkpoint], zero);
+                let mut gradient = select(has_channel, workspace[shape.of_states + own], zero);
+                let mut of_a = A::from_int(0);
+                // One of these two runs.
+                #[unroll]
+                for way in 0..2usize {
+                    let may_close = comptime![way == 1];
+                    if (longest * a.abs() > A::new(MAY_CLOSE)) == may_close {
+                        let (of_state, of_rate) = tile.walk(
+                            a,
+                            h,
+                            gradient,
+                            &staged,
+                            state * ROWS,
+                            &mut terms,
+                            stride,
+                            has_restarts,
+                            may_close,
+                        );
+                        gradient = of_state;
+                        of_a = of_rate;
+                    }
+                }
                 if has_channel {
                     workspace[shape.of_states + own] = gradient;
                     workspace[own] += of_a;

@@ -6,7 +6,7 @@ use cubecl::prelude::*;
 
 use super::job::{QUAD, SelectiveJob, Shape, broadcast, rows};
 use super::spans::Span;
-use crate::call::SelectiveInputs;
+use crate::call::{LOWEST_RATE, SelectiveInputs};
 use crate::gpu::limits::cube_dim;
 use crate::gpu::rounding::narrow;
 use crate::gpu::tensor::{bindable, buffer, element, sequence, types};
@@ -41,7 +41,7 @@ pub(super) fn parameters(job: &SelectiveJob, first_state: usize) {
 }
 
 #[cube(launch)]
-fn pack_parameters<G: Numeric, B: Numeric, C: Numeric, M: Numeric, A: Numeric>(
+fn pack_parameters<G: Numeric, B: Numeric, C: Numeric, M: Numeric, A: Float>(
     shape: &Shape,
     a: &FlatView<G, Const<1>>,
     b: &FlatView<B, Const<1>>,
@@ -67,7 +67,8 @@ fn pack_parameters<G: Numeric, B: Numeric, C: Numeric, M: Numeric, A: Numeric>(
             } else if row >= shape.channels {
                 value = A::cast_from(b.element(shape.flat_state(row - shape.channels, state)));
             } else {
-                value = A::cast_from(a.element(shape.flat_state(row, state)));
+                let rate = A::cast_from(a.element(shape.flat_state(row, state)));
+                value = select(rate < A::new(LOWEST_RATE), A::new(LOWEST_RATE), rate);
             }
         }
         workspace[shape.a + ABSOLUTE_POS] = value;

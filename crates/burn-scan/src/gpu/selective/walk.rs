@@ -4,10 +4,10 @@ use burn_core::tensor::DType;
 use burn_cubecl::tensor::CubeTensor;
 use cubecl::prelude::*;
 
-use super::job::{QUAD, SelectiveJob, Shape, broadcast, rows};
+use super::job::{MAY_CLOSE, QUAD, SelectiveJob, Shape, broadcast, rows};
 use super::spans::{Span, TILE};
 use crate::algebra::OperatorId;
-use crate::call::{Dims, ScanCall, Spec};
+use crate::call::{Dims, LOWEST_RATE, ScanCall, Spec};
 use crate::gpu::limits::cube_dim;
 use crate::gpu::math::exp;
 use crate::gpu::rounding::narrow;
@@ -113,6 +113,8 @@ struct Channel<A: Float> {
     index: usize,
     group: usize,
     a: Array<Quad<A>>,
+    /// The greatest size of those rates.
+    fastest: A,
     states: Array<Quad<A>>,
     #[cube(comptime)]
     quads: usize,
@@ -124,12 +126,17 @@ impl<A: Float> Channel<A> {
         let (index, quads) = (ABSOLUTE_POS % shape.channels, comptime![shape.states / QUAD]);
         let mut a = Array::<Quad<A>>::new(quads);
         let mut states = Array::<Quad<A>>::new(quads);
+        let mut fastest = A::from_int(0);
         #[unroll]
         for quad in 0..quads {
             a[quad] = workspace[shape.a / QUAD + index * quads + quad];
+            #[unroll]
+            for part in 0..QUAD {
+                fastest = max(fastest, a[quad].extract(part).abs());
+            }
             states[quad] = Vector::new(A::from_int(0));
         }
-        Channel::<A> { index, group: index / shape.channels_in_group, a, states, quads }
+        Channel::<A> { index, group: index / shape.channels_in_group, a, fastest, states, quads }
     }
 
     /// Where a quad of this channel lies in a row of states, in quads.
@@ -162,6 +169,18 @@ impl<A: Float> Channel<A> {
         gates
     }
 
+    /// Clears the states whose gates are zero.
+    fn close(&mut self, delta: A) {
+        if delta.abs() * self.fastest > A::new(MAY_CLOSE) {
+            #[unroll]
+            for quad in 0..comptime![self.quads] {
+                let zeros = Vector::new(A::from_int(0));
+                self.states[quad] =
+                    select_many(self.gates(quad, delta).equal(&zeros), zeros, self.states[quad]);
+            }
+        }
+    }
+
     fn clear_if(&mut self, is_cut: bool) {
         #[unroll]
         for quad in 0..comptime![self.quads] {
@@ -191,6 +210,9 @@ impl<A: Float> Channel<A> {
         let b = shape.row_of_b(step, self.group) / QUAD;
         let c = b + shape.size_of_b / QUAD;
         let mut y = A::from_int(0);
+        if !backward {
+            self.close(delta);
+        }
         #[unroll]
         for quad in 0..comptime![self.quads] {
             let gates = self.gates(quad, delta);
@@ -206,6 +228,9 @@ impl<A: Float> Channel<A> {
                     y += terms.extract(part);
                 }
             }
+        }
+        if backward {
+            self.close(delta);
         }
         if has_restarts {
             self.clear_if(is_cut && !meets_cut_first);
@@ -253,6 +278,7 @@ fn total_spans<X: Numeric, T: Numeric, S: Numeric, A: Float>(
         }
         if gates.len().comptime() > 0 {
             let mut elapsed = A::from_int(0);
+            let (mut least, mut greatest) = (A::from_int(0), A::from_int(0));
             if !is_cut {
                 let span = Span::load(shape, if backward { number + 1 } else { number - 1 });
                 for done in 0..span.steps {
@@ -263,16 +289,24 @@ fn total_spans<X: Numeric, T: Numeric, S: Numeric, A: Float>(
                     let (_, has_cut) =
                         channel.advance(shape, workspace, step, delta, value, backward);
                     elapsed += delta;
+                    least = min(least, delta);
+                    greatest = max(greatest, delta);
                     is_cut = is_cut || has_cut;
                 }
             }
             #[unroll]
             for quad in 0..quads {
-                gates.index_mut(0usize)[channel.place(shape, number, quad)] = select(
-                    is_cut,
-                    Vector::new(A::from_int(0)),
+                // The scan keeps an exponent, so a gate of zero has to be told apart from a small product.
+                let zeros = Vector::new(A::from_int(0));
+                let is_closed =
+                    min(channel.gates(quad, least), channel.gates(quad, greatest)).equal(&zeros);
+                let logarithms = select_many(
+                    is_closed,
+                    Vector::new(A::new(LOWEST_RATE)),
                     channel.a[quad] * Vector::new(elapsed),
                 );
+                gates.index_mut(0usize)[channel.place(shape, number, quad)] =
+                    select(is_cut, zeros, logarithms);
             }
         }
         channel.store(shape, totals, 0usize, number);

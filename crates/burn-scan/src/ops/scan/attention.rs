@@ -25,7 +25,8 @@ impl LinearAttention {
         Self::default()
     }
 
-    /// The logarithm `g` of the gate, which is usually 0 or less. `-inf` forgets the state.
+    /// The logarithm `g` of the gate, which is usually 0 or less. `-inf` forgets the state, even one
+    /// that is NaN, so a first gate of `-inf` clears a slot that is used again.
     ///
     /// A `Tensor<3>` has a gate for each head, `[batch, len, value_heads]`. A `Tensor<4>` has one for each
     /// key, `[batch, len, value_heads, keys]`. Any dim of size 1 is broadcast.

@@ -17,8 +17,8 @@ use crate::call::require_mixable;
 /// To carry a state from one call to the next, see
 /// [`linear_recurrence_with_state`](crate::linear_recurrence_with_state).
 ///
-/// Gates may be zero or negative, and may decay past underflow. Zero times infinity counts as zero,
-/// so a zero state stays zero and a zero gate forgets an infinite state.
+/// Gates may be zero or negative, and may decay past underflow. A zero gate forgets even a state that is
+/// infinite or NaN, in both passes. A zero state stays zero under an infinite gate.
 ///
 /// Wherever a loop's states are normal numbers, the result is the loop's but for rounding, relative to
 /// the largest term that went into it. Gates whose product grows magnify that rounding, even in a state

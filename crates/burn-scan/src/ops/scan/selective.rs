@@ -27,7 +27,8 @@ use crate::call::{SelectiveCall, SelectiveInputs};
 /// the states have an entry for each segment. Segments, chunks and [`restarts`](Scan::restarts)
 /// treat a state as they do in
 /// [`linear_recurrence_with_state`](crate::linear_recurrence_with_state), and a mask of restarts
-/// broadcasts to `[batch, len, 1]`. Infinities and NaN follow plain arithmetic within a segment.
+/// broadcasts to `[batch, len, 1]`. A gate of zero forgets even a state that is infinite or
+/// NaN. Otherwise those follow plain arithmetic within a segment.
 ///
 /// # Gradient
 ///

@@ -170,7 +170,7 @@ impl<const D: usize> Segments<D> {
             };
             let gates = at(a.clone(), dim, &first_steps).cast(last.dtype).expand(last.shape);
             let [gates, used] = [gates, state.clone()].map(|x| x.mask_fill(is_unused.clone(), 0));
-            // A recurrence of single steps, so that a zero gate forgets an infinite state here too.
+            // A recurrence of single steps, so that a zero gate forgets any state here too.
             let carried =
                 scan_states(gates, used.zeros_like(), Some(used), &Scan::along(dim).chunks(1))?;
             b = index_add(converted(b, last.dtype)?, dim, first_steps, carried);

@@ -115,11 +115,6 @@ impl<'a> Value for Traced<'a, Accumulator> {
     fn greatest_power_of_two(self) -> Self {
         self.with(float_bits::greatest_power_of_two::expand::<Accumulator>(self.scope))
     }
-
-    fn is_zero_times_infinity(self, other: Self) -> Self::Mask {
-        let expand = float_bits::is_zero_times_infinity::expand::<Accumulator>;
-        self.with(expand(self.scope, self.value, other.value))
-    }
 }
 
 #[cube]
