@@ -50,6 +50,7 @@ fn convolve<V: Block>(
     let (sizes, named) = (View::sizes_of(call, inputs)?, call.inputs.name(inputs));
 
     let sequences = offsets::sequences(named.offsets, [sizes.batch, sizes.len], simd_level)?;
+    let bias = named.bias.map(|bias| bias.list(simd_level).to_dense());
     let convolution = Convolution {
         like,
         silu: call.silu,
@@ -60,7 +61,7 @@ fn convolve<V: Block>(
         of_output: named.of_output.map(|view| view.rows(view.spec.sizes(), simd_level)),
         of_last: named.of_last.map(|view| view.rows(view.spec.sizes(), simd_level)),
         weight: &named.weight.rows(named.weight.spec.sizes(), simd_level).to_dense(),
-        bias: named.bias.map(|bias| bias.list(simd_level).to_dense().into_owned()),
+        bias: bias.as_deref(),
     };
     // SAFETY: there is a task for each strip of every span and of every entry.
     unsafe { write_outputs(specs, None, simd_level, |writers| convolution.run(call, writers)) }
@@ -76,7 +77,7 @@ struct Convolution<'a, V: Block> {
     of_output: Option<Source<'a, V::Element>>,
     of_last: Option<Source<'a, V::Element>>,
     weight: &'a [V::Element],
-    bias: Option<Vec<V::Element>>,
+    bias: Option<&'a [V::Element]>,
 }
 
 /// A thread's copy of one strip. Each list has rows of `pitch` elements.
@@ -163,7 +164,7 @@ impl<T: Accumulator, V: Block<Element = T>> Convolution<'_, V> {
         let width = self.sizes.width;
         if strip.channels != channels {
             for (place, channel) in channels.clone().enumerate() {
-                let bias = self.bias.as_ref().map_or(T::zeroed(), |bias| bias[channel]);
+                let bias = self.bias.map_or(T::zeroed(), |bias| bias[channel]);
                 for (tap, &value) in
                     self.weight[channel * width..][..width].iter().chain([&bias]).enumerate()
                 {

@@ -36,7 +36,7 @@ pub(super) fn sequences(
 ) -> Result<Vec<Range<usize>>> {
     match offsets {
         Some(offsets) => segments(offsets, len, simd_level),
-        None => Ok((0..batch).map(|row| row * len..(row + 1) * len).collect()),
+        None => Ok(scratch::collected((0..batch).map(|row| row * len..(row + 1) * len))),
     }
 }
 

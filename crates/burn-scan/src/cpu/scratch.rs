@@ -19,11 +19,15 @@ pub(super) fn with_capacity<T>(len: usize) -> Vec<T> {
     values
 }
 
+pub(super) fn collected<T>(items: impl ExactSizeIterator<Item = T>) -> Vec<T> {
+    let mut values = with_capacity(items.len());
+    values.extend(items);
+    values
+}
+
 /// A list of `len` results of `value`.
 pub(super) fn filled<T>(len: usize, value: impl FnMut() -> T) -> Vec<T> {
-    let mut values = with_capacity(len);
-    values.resize_with(len, value);
-    values
+    collected(std::iter::repeat_with(value).take(len))
 }
 
 pub(super) fn fill_with_zeros<T: Zeroable + Copy>(memory: &mut [MaybeUninit<T>]) -> &mut [T] {

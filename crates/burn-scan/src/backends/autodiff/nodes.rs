@@ -14,12 +14,12 @@ use burn_autodiff::ops::{Backward, NodeGuard, Ops};
 use burn_autodiff::{Autodiff, NodeId};
 use burn_core::backend::tensor::FloatTensor;
 use burn_core::backend::{BackendTensor, DispatchKindConversion, DispatchTensor, TensorMetadata};
-use burn_core::tensor::{DType, Shape};
+use burn_core::tensor::Shape;
 
 use crate::backends::dispatch::{self, unwrap};
 use crate::backends::{ScanBackend, Tensors};
 use crate::call::refusal::{Refusal, Result, or_panic};
-use crate::call::{BackwardContext, Family, Spec};
+use crate::call::{BackwardContext, Family, Spec, require_room};
 
 pub(super) type Tracked<B> = FloatTensor<Autodiff<B>>;
 
@@ -70,7 +70,10 @@ pub(super) fn attach<B: ScanBackend>(
     mut outputs: Tensors<B>,
     hands_on_state: bool,
     finish: impl FnOnce(FloatTensor<B>, Upstream<B>) -> Tracked<B>,
-) -> Tensors<B> {
+) -> Tensors<B>
+where
+    DispatchTensor: DispatchKindConversion<B>,
+{
     let is_float = |&place: &usize| matches!(outputs[place], BackendTensor::Float(_));
     let floats = Vec::from_iter((0..outputs.len()).filter(is_float));
     match floats[..] {
@@ -86,7 +89,7 @@ pub(super) fn attach<B: ScanBackend>(
             for place in floats {
                 let parent = sibling.as_ref().unwrap_or(&call).node();
                 let shape = outputs[place].shape();
-                let beside = sibling.as_ref().map(|output| (output.rank(), output.dtype()));
+                let beside = sibling.as_ref().map(Spec::of);
                 let node =
                     OutputNode::<B> { place, shape, shared: shared.clone(), sibling: beside };
                 let node = node.prepare::<NoCheckpointing>([parent]).compute_bound();
@@ -105,19 +108,29 @@ struct OutputNode<B: ScanBackend> {
     place: usize,
     shape: Shape,
     shared: SharedGradients<B>,
-    /// The rank and type of the other output that is this node's parent, if any.
-    sibling: Option<(usize, DType)>,
+    /// The other output that is this node's parent, if any.
+    sibling: Option<Spec>,
 }
 
-impl<B: ScanBackend> Backward<B, 1> for OutputNode<B> {
+impl<B: ScanBackend> Backward<B, 1> for OutputNode<B>
+where
+    DispatchTensor: DispatchKindConversion<B>,
+{
     type State = ();
 
     fn backward(self, ops: Ops<(), 1>, grads: &mut Gradients, _: &mut Checkpointer) {
         let gradient = grads.consume::<B>(&ops.node);
         // The parent's step runs next, and Burn panics unless it has a gradient. A single zero broadcasts to
         // a real one. If none is added to it, the parent knows it by its shape.
-        if let (Some((rank, dtype)), [Some(parent)]) = (self.sibling, ops.parents) {
-            let zero = B::float_zeros(vec![1; rank].into(), &gradient.device(), dtype.into());
+        if let (Some(sibling), [Some(parent)]) = (self.sibling, ops.parents) {
+            let zero = B::float_zeros(
+                vec![1; sibling.shape.rank()].into(),
+                &gradient.device(),
+                sibling.dtype.into(),
+            );
+            // Burn adds the two, and would abort if it had no room for the sum.
+            let beside = DispatchTensor::from_backend(BackendTensor::<B>::Float(gradient.clone()));
+            or_panic("backward", require_room(&beside, &[&sibling; 2]));
             grads.register::<B>(parent.id, zero);
         }
         let gradient = (gradient.shape() == self.shape).then_some(gradient);

@@ -105,7 +105,7 @@ impl ReduceCall {
         // A bad index has already spoilt the result, and must not turn the counts into markers.
         let rule = IndexRule { ignores_out_of_range: true, ..self.rule };
         let call = IndexCall { action, dim: if shared { 0 } else { self.dim }, rule };
-        require_room(&indices, &[&Spec { shape: indices.shape(), dtype: DType::I32 }])?;
+        require_room(&indices, &[&Spec { shape: indices.shape(), dtype: DType::I32 }; 2])?;
         let ones = Dispatch::int_ones(indices.shape(), &indices.device(), DType::I32.into());
         let counts = (context.run)(&Call::Index(call), vec![ones, indices])?.swap_remove(0);
         let size = |dim: usize| if shared && dim != self.dim { 1 } else { table[dim] };

@@ -2,7 +2,6 @@
 //! last span to the first, finds the states of its tiles again, and walks back through them.
 
 use std::ops::Range;
-use std::sync::OnceLock;
 
 use super::matrix::Matrix;
 use super::operands::{Operands, Walk};
@@ -11,14 +10,14 @@ use super::tile_gradient::TileGradient;
 use crate::call::{AttentionInputs, AttentionSizes};
 use crate::cpu::block::Block;
 use crate::cpu::number::Accumulator;
-use crate::cpu::parallel::for_each_task;
+use crate::cpu::parallel::{for_each_piece, for_each_task};
 use crate::cpu::scratch;
 use crate::cpu::writer::Writer;
 
 type Outputs<'a, T> = AttentionInputs<&'a Writer<'a, T>>;
 
 /// The gradients of `q` and of `k` at each token of a sequence, summed over some value heads of one head.
-type HeadSums<T> = Vec<T>;
+type HeadSums<T> = [T];
 
 struct Scratch<V: Block> {
     tile: Tile<V>,
@@ -40,9 +39,14 @@ pub(super) fn run<T: Accumulator, V: Block<Element = T>>(
     // `v`. The run does not depend on the threads, so no bit does.
     let run = (2 * sizes.keys).div_ceil(sizes.values).min(group);
     let (heads, tasks_in_head) = (operands.walks() / group, group.div_ceil(run));
-    let sums = Vec::from_iter(
-        (0..if group > 1 { heads * tasks_in_head } else { 0 }).map(|_| OnceLock::new()),
-    );
+    let of_token = if group > 1 { 2 * sizes.keys } else { 0 };
+    let mut sums =
+        scratch::zeroed(sizes.batch * sizes.len * sizes.heads * tasks_in_head * of_token);
+    let mut rest = &mut sums[..];
+    let pieces = (0..heads * tasks_in_head).map(|task| {
+        let tokens = operands.sequences[task / tasks_in_head / sizes.heads].len();
+        rest.split_off_mut(..tokens * of_token).expect("room for each task")
+    });
     let state = || Matrix::zeros(like, sizes.keys, sizes.values);
     let scratch = || Scratch {
         tile: Tile::new(like, operands),
@@ -52,27 +56,26 @@ pub(super) fn run<T: Accumulator, V: Block<Element = T>>(
         spans: Vec::new(),
         tiles: Vec::new(),
     };
-    for_each_task(heads * tasks_in_head, operands.threads(), scratch, |scratch, task| {
+    for_each_piece(pieces, operands.threads(), scratch, |scratch, task, own| {
         let (head, first) = (task / tasks_in_head, task % tasks_in_head * run);
-        let tokens = operands.walk(head * group).tokens.len();
-        let mut own = sums.get(task).map(|_| scratch::zeroed(2 * tokens * sizes.keys));
         for value_head in first..group.min(first + run) {
-            scratch.walk_back(&operands.walk(head * group + value_head), outputs, own.as_mut());
+            let own = (group > 1).then_some(&mut *own);
+            scratch.walk_back(&operands.walk(head * group + value_head), outputs, own);
         }
-        own.map(|own| sums[task].get_or_init(|| own));
     });
 
     let row = || scratch::zeroed::<T>(sizes.keys);
-    for_each_task(sums.len() / tasks_in_head, operands.threads(), row, |total, head| {
-        let (walk, parts) =
-            (operands.walk(head * group), &sums[head * tasks_in_head..][..tasks_in_head]);
+    for_each_task(if group > 1 { heads } else { 0 }, operands.threads(), row, |total, head| {
+        let walk = operands.walk(head * group);
+        let (len, start) = (walk.tokens.len(), walk.tokens.start);
+        let parts =
+            &sums[(start * sizes.heads + head % sizes.heads * len) * tasks_in_head * of_token..];
         for (place, token) in walk.tokens.clone().enumerate() {
             for (row, writer) in (2 * place..).zip([outputs.q, outputs.k]) {
                 total.fill(T::zeroed());
-                parts
-                    .iter()
-                    .filter_map(OnceLock::get)
-                    .for_each(|part| add(total, &part[row * sizes.keys..]));
+                for part in parts.chunks(len * of_token).take(tasks_in_head) {
+                    add(total, &part[row * sizes.keys..]);
+                }
                 walk.write(writer, walk.rows(token).0, total);
             }
         }
@@ -94,12 +97,18 @@ impl<T: Accumulator, V: Block<Element = T>> Scratch<V> {
         let tiles = tokens.len();
         let upstream = operands.of_output.as_ref().expect("a backward pass");
         let span = tiles_in_span(operands, tiles);
+        for (states, count) in [(&mut self.spans, tiles.div_ceil(span)), (&mut self.tiles, span)] {
+            if states.len() < count {
+                states.clear();
+                *states = scratch::filled(count, || self.state.clone());
+            }
+        }
         walk.load_state(operands.state.as_ref(), &mut self.state, &mut self.tile.row);
         walk.load_state(operands.of_last.as_ref(), &mut self.grad_state, &mut self.tile.row);
 
         let firsts = (0..tiles).step_by(span);
         for first in firsts.clone() {
-            keep(&mut self.spans, first / span, &self.state);
+            self.spans[first / span].copy_from(&self.state);
             if first + span < tiles {
                 tokens[first..first + span].iter().for_each(|tokens| self.advance(walk, tokens));
             }
@@ -108,7 +117,7 @@ impl<T: Accumulator, V: Block<Element = T>> Scratch<V> {
             let numbers = first..tiles.min(first + span);
             self.state.copy_from(&self.spans[first / span]);
             for number in numbers.clone() {
-                keep(&mut self.tiles, number - first, &self.state);
+                self.tiles[number - first].copy_from(&self.state);
                 if number + 1 < numbers.end {
                     self.advance(walk, &tokens[number]);
                 }
@@ -189,11 +198,4 @@ fn tiles_in_span<T: Accumulator>(operands: &Operands<T>, tiles: usize) -> usize 
     let states = (tiles * operands.sizes.keys).saturating_mul(operands.sizes.values);
     let threads = operands.threads().min(operands.walks());
     if states <= 2 * inputs / threads { tiles } else { tiles.isqrt() }.max(1)
-}
-
-fn keep<V: Block>(states: &mut Vec<Matrix<V>>, place: usize, state: &Matrix<V>) {
-    match states.get_mut(place) {
-        Some(kept) => kept.copy_from(state),
-        None => states.push(state.clone()),
-    }
 }

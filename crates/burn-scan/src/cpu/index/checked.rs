@@ -166,11 +166,7 @@ impl<'a, I: Index> CheckedIndices<'a, I> {
 fn into_owned<I: Index>(indices: Cow<[I]>) -> Vec<I> {
     match indices {
         Cow::Owned(owned) => owned,
-        Cow::Borrowed(borrowed) => {
-            let mut copy = scratch::with_capacity(borrowed.len());
-            copy.extend_from_slice(borrowed);
-            copy
-        }
+        Cow::Borrowed(borrowed) => scratch::collected(borrowed.iter().copied()),
     }
 }
 

@@ -2,7 +2,6 @@
 //! tile to the first, computes one tile's states again and walks back through them.
 
 use std::ops::Range;
-use std::sync::OnceLock;
 
 use super::forward::scan_tile;
 use super::gates::{decay, mend_slow_states};
@@ -10,19 +9,19 @@ use super::operands::{Operands, TILE, Task, Tile, Walk};
 use crate::call::SelectiveInputs;
 use crate::cpu::block::Block;
 use crate::cpu::number::Accumulator;
-use crate::cpu::parallel::{for_each_task, threads_for};
+use crate::cpu::parallel::{for_each_piece, for_each_task, threads_for};
 use crate::cpu::scratch;
 use crate::cpu::writer::Writer;
 
 type Outputs<'a, V> = SelectiveInputs<&'a Writer<'a, V>>;
 
 /// What one task adds to the gradients that tasks share.
-struct PartialSums<V> {
+struct PartialSums<'a, V> {
     /// By channel and state.
-    a: Vec<V>,
-    /// By step, from the sequence's lowest, and state.
-    b: Vec<V>,
-    c: Vec<V>,
+    a: &'a mut [V],
+    /// By step, from the task's lowest, and state.
+    b: &'a mut [V],
+    c: &'a mut [V],
 }
 
 /// A thread's blocks, one for each state unless it says otherwise.
@@ -45,16 +44,26 @@ pub(super) fn run<V: Accumulator, B: Block<Element = V>>(
     operands: &Operands<V>,
     outputs: &Outputs<V>,
 ) {
-    let sums = Vec::from_iter((0..operands.tasks()).map(|_| OnceLock::new()));
+    let (sizes, states) = (operands.sizes, operands.sizes.states);
+    let of_steps = sizes.steps() * sizes.groups * operands.tasks_in_group();
+    let mut sums = [operands.runs() * sizes.channels, of_steps, of_steps]
+        .map(|rows| scratch::zeroed(rows * states));
+    let mut rest = sums.each_mut().map(Vec::as_mut_slice);
+    let tasks = (0..operands.tasks()).map(|number| {
+        let task = operands.task(number);
+        let rows = [task.channels.len(), operands.steps(&task).len(), operands.steps(&task).len()];
+        let [a, b, c] =
+            [0, 1, 2].map(|sum| rest[sum].split_off_mut(..rows[sum] * states).expect("room"));
+        (task, PartialSums { a, b, c })
+    });
     let scratch = || {
         let [a, h, g, g_at_end, grad_a, grad_a_in_tile] = [(); 6].map(|()| operands.zeros(zero, 1));
         let [gates, decayed] = [(); 2].map(|()| operands.zeros(zero, TILE));
         Scratch { a, h, g, g_at_end, grad_a, grad_a_in_tile, gates, decayed }
     };
-    operands.for_each_task(scratch, |scratch, task| {
-        sums[task].get_or_init(|| scratch.run_task(zero, operands, &operands.task(task), outputs));
+    for_each_piece(tasks, operands.threads(), scratch, |scratch, _, (task, sums)| {
+        scratch.run_task(zero, operands, &task, sums, outputs);
     });
-    let sums = Vec::from_iter(sums.into_iter().filter_map(OnceLock::into_inner));
     add_up(operands, &sums, outputs);
 }
 
@@ -64,19 +73,19 @@ impl<V: Accumulator, B: Block<Element = V>> Scratch<B> {
         zero: B,
         operands: &Operands<V>,
         task: &Task,
+        mut sums: PartialSums<V>,
         outputs: &Outputs<V>,
-    ) -> PartialSums<V> {
-        let (steps, states) = (&operands.sequences[task.sequence], operands.sizes.states);
-        let [b, c] = [(); 2].map(|()| scratch::zeroed(steps.len() * states));
-        let mut sums =
-            PartialSums { a: scratch::with_capacity(task.channels.len() * states), b, c };
-        let mut checkpoints = operands.zeros(zero, steps.len().div_ceil(TILE));
+    ) {
+        let (steps, states) = (operands.steps(task), operands.sizes.states);
+        let longest = operands.sequences[task.sequences.clone()].iter().map(Range::len).max();
+        let mut checkpoints = operands.zeros(zero, longest.unwrap_or(0).div_ceil(TILE));
         for walk in task.blocks(zero, operands) {
             walk.load_rates(&mut self.a);
             walk.load_initial(&mut self.h);
-            for (places, checkpoint) in walk.tiles().zip(checkpoints.chunks_mut(states)) {
+            let tiles = walk.tiles().zip(checkpoints.chunks_mut(states));
+            for ((places, checkpoint), later) in tiles.zip((0..walk.tiles().len()).rev()) {
                 checkpoint.copy_from_slice(&self.h);
-                if places.end < steps.len() {
+                if later > 0 {
                     scan_tile(&walk, places, &self.a, checkpoint, &mut self.h);
                 }
             }
@@ -90,12 +99,12 @@ impl<V: Accumulator, B: Block<Element = V>> Scratch<B> {
                     walk.store(writer, places.clone(), tile);
                 }
             }
-            sums.a.extend(walk.rows(&self.grad_a));
+            let of_a = sums.a[(walk.channels.start - task.channels.start) * states..].iter_mut();
+            of_a.zip(walk.rows(&self.grad_a)).for_each(|(total, part)| *total = total.plus(part));
             if let Some(grad_initial) = outputs.state {
                 walk.store_states(grad_initial, &self.g);
             }
         }
-        sums
     }
 
     /// Takes `g` back through the tile that starts from the states `h`. Gives the gradients of `u`
@@ -193,28 +202,32 @@ impl<V: Accumulator, B: Block<Element = V>> Scratch<B> {
 }
 
 /// Writes the gradients of `a`, `b` and `c`, adding the tasks' parts in their order.
-fn add_up<V: Accumulator>(operands: &Operands<V>, sums: &[PartialSums<V>], outputs: &Outputs<V>) {
+fn add_up<V: Accumulator>(
+    operands: &Operands<V>,
+    [of_a, of_b, of_c]: &[Vec<V>; 3],
+    outputs: &Outputs<V>,
+) {
     let (sizes, per_group) = (operands.sizes, operands.tasks_in_group());
     let add = |total: &mut [V], part: &[V]| {
         total.iter_mut().zip(part).for_each(|(total, &part)| *total = total.plus(part));
     };
     let mut grad_a = scratch::zeroed(sizes.channels * sizes.states);
-    for (task, sums) in sums.iter().enumerate() {
-        add(&mut grad_a[operands.task(task).channels.start * sizes.states..], &sums.a);
-    }
+    of_a.chunks(grad_a.len()).for_each(|part| add(&mut grad_a, part));
     // SAFETY: no other thread is at work.
     unsafe { outputs.a.write(0, &grad_a) };
 
     let threads = threads_for(operands.u.elements);
     let scratch = || scratch::zeroed(sizes.states);
-    for_each_task(sums.len() / per_group, threads, scratch, |total: &mut Vec<V>, lane| {
-        let Task { sequence, group, .. } = operands.task(lane * per_group);
-        for (row, step) in operands.sequences[sequence].clone().enumerate() {
-            for (is_c, output) in [(false, outputs.b), (true, outputs.c)] {
+    for_each_task(operands.tasks() / per_group, threads, scratch, |total: &mut Vec<V>, lane| {
+        let task = operands.task(lane * per_group);
+        let (steps, group) = (operands.steps(&task), task.group);
+        let first = (steps.start * sizes.groups + group * steps.len()) * per_group;
+        for (row, step) in (first..).zip(steps.clone()) {
+            for (sums, output) in [(of_b, outputs.b), (of_c, outputs.c)] {
                 total.fill(V::zeroed());
-                for sums in &sums[lane * per_group..][..per_group] {
-                    add(total, &if is_c { &sums.c } else { &sums.b }[row * sizes.states..]);
-                }
+                (0..per_group).for_each(|part| {
+                    add(total, &sums[(row + part * steps.len()) * sizes.states..])
+                });
                 // SAFETY: each group of each sequence is one task's here.
                 unsafe { output.write((step * sizes.groups + group) * sizes.states, total) };
             }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::gates::{decay, mend_slow_states};
 use super::operands::{Operands, TILE, Tile, Walk};
 use crate::cpu::block::Block;
+use crate::cpu::parallel::for_each_task;
 use crate::cpu::writer::Writer;
 
 pub(super) fn run<B: Block>(
@@ -13,7 +14,7 @@ pub(super) fn run<B: Block>(
     outputs: &[Writer<B::Element>],
 ) {
     let scratch = || [(); 3].map(|()| operands.zeros(zero, 1));
-    operands.for_each_task(scratch, |[a, h, before], task| {
+    for_each_task(operands.tasks(), operands.threads(), scratch, |[a, h, before], task| {
         for walk in operands.task(task).blocks(zero, operands) {
             walk.load_rates(a);
             walk.load_initial(h);

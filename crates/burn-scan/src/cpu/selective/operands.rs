@@ -9,7 +9,7 @@ use crate::call::refusal::Result;
 use crate::call::{LOWEST_RATE, SelectiveCall, SelectiveInputs, SelectiveSizes, Sequences};
 use crate::cpu::block::{Block, WIDEST};
 use crate::cpu::number::{Accumulator, Number};
-use crate::cpu::parallel::{for_each_task, threads_for};
+use crate::cpu::parallel::threads_for;
 use crate::cpu::view::Source;
 use crate::cpu::writer::Writer;
 use crate::cpu::{View, offsets, scratch};
@@ -35,10 +35,10 @@ pub(super) struct Operands<'a, V: Number> {
     reverse: bool,
 }
 
-/// A run of the channels of one group, in one sequence.
+/// A run of the channels of one group, in one or more sequences.
 #[derive(Clone)]
 pub(super) struct Task {
-    pub sequence: usize,
+    pub sequences: Range<usize>,
     pub group: usize,
     pub channels: Range<usize>,
 }
@@ -84,27 +84,43 @@ impl<'a, V: Accumulator> Operands<'a, V> {
         self.sizes.channels_in_group().div_ceil(self.channels_in_task())
     }
 
+    /// It sums the gradient of `a` over its own sequences too. Short ones share a task, so that those sums stay
+    /// smaller than `u`.
+    fn sequences_in_task(&self) -> usize {
+        (4 * self.sizes.states * self.sequences.len()).div_ceil(self.sizes.steps())
+    }
+
+    /// How many runs of sequences there are.
+    pub fn runs(&self) -> usize {
+        self.sequences.len().div_ceil(self.sequences_in_task())
+    }
+
     /// Tasks are numbered by sequence, then by group, then by channel.
     pub fn task(&self, number: usize) -> Task {
         let (lane, place) = (number / self.tasks_in_group(), number % self.tasks_in_group());
-        let (sequence, group) = (lane / self.sizes.groups, lane % self.sizes.groups);
+        let (run, group) = (lane / self.sizes.groups, lane % self.sizes.groups);
         let [first, end] = [group, group + 1].map(|group| group * self.sizes.channels_in_group());
         let start = first + place * self.channels_in_task();
-        Task { sequence, group, channels: start..end.min(start + self.channels_in_task()) }
+        let [low, high] =
+            [run, run + 1].map(|run| self.sequences.len().min(run * self.sequences_in_task()));
+        Task {
+            sequences: low..high,
+            group,
+            channels: start..end.min(start + self.channels_in_task()),
+        }
     }
 
     pub fn tasks(&self) -> usize {
-        self.sequences.len() * self.sizes.groups * self.tasks_in_group()
+        self.runs() * self.sizes.groups * self.tasks_in_group()
     }
 
-    /// Gives `work` each task once. Only that call may write the outputs through the task's walks.
-    pub fn for_each_task<S>(
-        &self,
-        scratch: impl Fn() -> S + Sync,
-        work: impl Fn(&mut S, usize) + Sync,
-    ) {
-        let threads = threads_for(self.u.elements.saturating_mul(self.sizes.states));
-        for_each_task(self.tasks(), threads, scratch, work);
+    /// The steps of a task's sequences, counted through the batch.
+    pub fn steps(&self, task: &Task) -> Range<usize> {
+        self.sequences[task.sequences.start].start..self.sequences[task.sequences.end - 1].end
+    }
+
+    pub fn threads(&self) -> usize {
+        threads_for(self.u.elements.saturating_mul(self.sizes.states))
     }
 
     /// `copies` blocks of zeros for each state.
@@ -119,12 +135,15 @@ impl Task {
         zero: B,
         operands: &'a Operands<'a, B::Element>,
     ) -> impl Iterator<Item = Walk<'a, B>> {
-        self.channels.clone().step_by(B::LEN).map(move |start| Walk {
-            zero,
-            operands,
-            sequence: self.sequence,
-            group: self.group,
-            channels: start..self.channels.end.min(start + B::LEN),
+        let blocks = self.channels.clone().step_by(B::LEN);
+        blocks.flat_map(move |start| {
+            self.sequences.clone().map(move |sequence| Walk {
+                zero,
+                operands,
+                sequence,
+                group: self.group,
+                channels: start..self.channels.end.min(start + B::LEN),
+            })
         })
     }
 }
@@ -241,8 +260,10 @@ impl<'a, V: Accumulator, B: Block<Element = V>> Walk<'a, B> {
 
     pub fn store_states(&self, writer: &Writer<V>, states: &[B]) {
         if let Some(entry) = self.entry() {
+            let mut rows = scratch::with_capacity(self.channels.len() * states.len());
+            rows.extend(self.rows(states));
             // SAFETY: these are the walk's own channels and entry, and no two threads have one task.
-            unsafe { writer.write(self.first_state(entry), &Vec::from_iter(self.rows(states))) };
+            unsafe { writer.write(self.first_state(entry), &rows) };
         }
     }
 
