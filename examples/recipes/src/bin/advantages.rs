@@ -12,9 +12,10 @@ fn advantages(
     gamma: f32,
     lambda: f32,
 ) -> Tensor<2> {
-    let discounts = ends.bool_not().float() * gamma;
+    let discounts = ends.clone().bool_not().float() * gamma;
     let (here, next) = (values.clone().slice(s![.., ..-1]), values.slice(s![.., 1..]));
-    let errors = rewards + discounts.clone() * next - here;
+    // The value after an end may be anything, and zero times NaN is NaN.
+    let errors = rewards + next.mask_fill(ends, 0.) * gamma - here;
     linear_recurrence(discounts * lambda, errors, None, Scan::along(1).reverse(true))
 }
 
@@ -47,4 +48,13 @@ fn matches_a_backward_loop() {
             assert!((got[at] - advantage).abs() < 1e-4);
         }
     }
+}
+
+#[test]
+fn nothing_after_an_end_reaches_its_episode() {
+    let device = Device::flex();
+    let rewards = Tensor::from_floats([[1., f32::NAN]], &device);
+    let values = Tensor::from_floats([[0.25, f32::NAN, f32::NAN]], &device);
+    let got = advantages(rewards, values, Tensor::from_data([[true, false]], &device), 0.99, 0.95);
+    assert_eq!(got.slice(s![0, 0]).into_scalar::<f32>(), 0.75);
 }

@@ -4,7 +4,7 @@ use burn::prelude::*;
 use burn::tensor::activation::softmax;
 use burn_scan::{Indexing, Order, Scan, cumsum, gather, index_add, index_select, topk};
 
-/// The slot of a choice that found its expert full.
+/// The slot of a choice that is masked, or that found its expert full.
 const DROPPED: i64 = -1;
 
 /// A *choice* is one of a token's `k` experts. Every token's first choice is served before any second one.
@@ -18,19 +18,26 @@ struct Routing {
 }
 
 impl Routing {
-    /// `scores` are the router's logits, `[tokens, experts]`.
+    /// `scores` are the router's logits, `[tokens, experts]`. A score of `-inf` masks its expert, so a padding
+    /// token that has no other takes no slot.
     fn new(scores: Tensor<2>, k: usize, capacity: usize) -> Self {
         let (experts, device) = (scores.dims()[1], scores.device());
         let (best, choices) = topk(scores.transpose(), k, 0, Order::Descending);
-        let choices = choices.reshape([-1, 1]);
+        let is_masked = best.clone().equal_elem(f32::NEG_INFINITY);
+        let choices = choices.mask_fill(is_masked.clone(), DROPPED).reshape([-1, 1]);
         let all = Tensor::arange(0..experts as i64, (&device, choices.dtype())).unsqueeze();
         let earlier = cumsum(choices.clone().equal(all).int(), Scan::along(0).exclusive(true));
-        let places = gather(earlier, 1, choices.clone());
-        let is_dropped = places.clone().greater_equal_elem(capacity as i64);
+        let places = gather(earlier, Indexing::along(1).ignore(DROPPED), choices.clone());
+        let is_dropped = places
+            .clone()
+            .greater_equal_elem(capacity as i64)
+            .bool_or(is_masked.clone().reshape([-1, 1]));
+        // A softmax of nothing but `-inf` is NaN.
+        let has_none = is_masked.all_dim(0).expand(best.shape());
         let slots = (choices * capacity as i64 + places).mask_fill(is_dropped, DROPPED);
         Self {
             slots: slots.squeeze_dim(1),
-            gates: softmax(best, 0).unsqueeze_dim(2),
+            gates: softmax(best.mask_fill(has_none, 0.), 0).unsqueeze_dim(2),
             experts,
             capacity,
         }
@@ -129,4 +136,18 @@ fn matches_a_queue_for_each_expert_and_its_gradients() {
     for (got, expected) in run(&ours).iter().zip(run(&dense)) {
         got.assert_approx_eq::<f32>(&expected, Tolerance::absolute(1e-4));
     }
+}
+
+#[test]
+fn a_masked_expert_gets_no_token_and_loses_no_slot() {
+    let (device, masked) = (Device::flex().autodiff(), f32::NEG_INFINITY);
+    let scores =
+        Tensor::from_floats([[masked, masked], [0., masked], [0., 0.]], &device).require_grad();
+    let routing = Routing::new(scores.clone(), 2, 2);
+    let inputs = routing.dispatch(Tensor::from_floats([[1.], [2.], [4.]], &device));
+    assert_eq!(Vec::from_iter(inputs.to_data().iter::<f32>()), [2., 4., 4., 0.]);
+    let y = routing.combine(inputs);
+    assert_eq!(Vec::from_iter(y.to_data().iter::<f32>()), [0., 2., 4.]);
+    let gradient = scores.grad(&y.sum().backward()).expect("a gradient");
+    assert_eq!(Vec::from_iter(gradient.into_data().iter::<f32>()), [0.; 6]);
 }
