@@ -28,9 +28,9 @@ pub(super) fn exp<V: FloatBits>(x: V) -> V {
     let exponent = rounded.minus(rounder);
     let rest = x.minus(exponent.times(x.constant(LN_2[0])));
     let rest = rest.minus(exponent.times(x.constant(LN_2[1])));
-    let taylor =
-        polynomial!(rest; 1. / 5040., 1. / 720., 1. / 120., 1. / 24., 1. / 6., 0.5, 1., 1.);
-    let value = taylor.times(rounded.shift_left(MANTISSA_BITS).add_bits(x.constant(1.)));
+    // The minimax polynomial for `e^rest` that has its value and its slope at 0.
+    let power = polynomial!(rest; 0.001_381_446_7, 0.008_368_781, 0.041_668_393, 0.166_665_2, 0.499_999_94, 1., 1.);
+    let value = power.times(rounded.shift_left(MANTISSA_BITS).add_bits(x.constant(1.)));
     let overflows = x.at_least(x.constant(const { 88_f32.next_up() }));
     let vanishes = x.constant(const { (-87_f32).next_down() }).at_least(x);
     V::choose(vanishes, x.constant(0.), V::choose(overflows, x.constant(f32::INFINITY), value))

@@ -33,7 +33,9 @@ pub(crate) use recurrence_step::{RecurrenceInputs, RecurrenceStepCall};
 pub(crate) use reduce::ReduceCall;
 pub(crate) use scan::ScanCall;
 pub(crate) use search::SearchCall;
-pub(crate) use selective::{LOWEST_RATE, SelectiveCall, SelectiveInputs, SelectiveSizes};
+pub(crate) use selective::{
+    LOWEST_RATE, MAY_CLOSE, SelectiveCall, SelectiveInputs, SelectiveSizes,
+};
 pub(crate) use sequences::{SequenceModel, Sequences, require_mixable};
 pub(crate) use sort::SortCall;
 

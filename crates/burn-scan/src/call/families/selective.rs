@@ -11,6 +11,10 @@ use crate::call::refusal::{Refusal, Result, require};
 /// The kernels raise any `a` to this. It closes every gate that `-inf` does.
 pub(crate) const LOWEST_RATE: f32 = -1e38;
 
+/// No gate is zero unless the size of its logarithm is over this. A gate of zero must also clear a NaN, which
+/// costs a choice for each state, so the kernels branch on this first.
+pub(crate) const MAY_CLOSE: f32 = 80.;
+
 /// Gives `y` and the last states.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct SelectiveCall {

@@ -53,7 +53,7 @@ fn attend<V: Block>(
     let reused = call.may_reuse_input().then_some((1, &inputs[0]));
     // SAFETY: the sequences cover every token and every entry, and each has a walk for every value head.
     unsafe {
-        write_outputs(specs, reused, simd_level, |writers| match call.inputs.is_gradient() {
+        write_outputs(specs, None, reused, simd_level, |writers| match call.inputs.is_gradient() {
             true => backward::run(like, &operands, &call.inputs.name(writers)),
             false => forward(like, &operands, &writers[0], &writers[1]),
         })

@@ -22,6 +22,7 @@ pub(super) const TILE: usize = 16;
 pub(super) struct Tile<V: Block> {
     pub like: V,
     pub len: usize,
+    key_count: usize,
     /// The place of the first query among the probes: `len` under the delta rule, and otherwise 0.
     pub first_query: usize,
     /// The queries include the scale.
@@ -53,6 +54,7 @@ impl<V: Block> Tile<V> {
         Self {
             like,
             len: 0,
+            key_count: keys,
             first_query: 0,
             queries: Matrix::zeros(like, TILE, keys),
             keys: Matrix::zeros(like, TILE, keys),
@@ -183,11 +185,11 @@ impl<V: Block> Tile<V> {
     }
 
     /// Clears the rows of the `state` before the tile, or of its gradient, whose first gate is zero. A product
-    /// would keep a NaN.
+    /// would keep a NaN, and so would the rows that fill up the last panel.
     pub fn forget(&self, state: &mut Matrix<V>) {
         for panel in (0..self.gates.panels).filter(|_| self.is_closed) {
             let gates = (panel * V::LEN..).zip(&self.gates.panel(panel)[..V::LEN]);
-            for (key, _) in gates.filter(|(_, gate)| gate.is_zero()) {
+            for (key, _) in gates.filter(|&(key, gate)| gate.is_zero() || key >= self.key_count) {
                 (0..state.panels).for_each(|own| state.set(key, own, self.like.constant(0.)));
             }
         }

@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use super::forward::scan_tile;
-use super::gates::{decay, mend_slow_states};
+use super::gates::{close, fastest, mend_slow_states};
 use super::operands::{Operands, TILE, Task, Tile, Walk};
 use crate::call::SelectiveInputs;
 use crate::cpu::block::Block;
@@ -129,6 +129,7 @@ impl<V: Accumulator, B: Block<Element = V>> Scratch<B> {
         zero.vectorize(
             #[inline(always)]
             || {
+                let (rates, mut rows_of_c) = ((a, fastest(a)), [&[][..]; TILE]);
                 for (row, place) in places.clone().enumerate() {
                     let (step, delta, upstream) = (walk.step(place), delta[row], upstream[row]);
                     let (input, b) = (delta.times(u[row]), &step.b[..states]);
@@ -139,9 +140,10 @@ impl<V: Accumulator, B: Block<Element = V>> Scratch<B> {
                     if step.cut_before {
                         h.fill(zero);
                     }
+                    close(h, rates, delta);
                     for state in 0..states {
                         gates[state] = delta.times(a[state]).exponential();
-                        decayed[state] = decay(gates[state], h[state]);
+                        decayed[state] = gates[state].times(h[state]);
                         h[state] = decayed[state].plus(input.times(zero.splat(b[state])));
                         grad_c[state] = grad_c[state].plus(h[state].times(upstream).sum());
                     }
@@ -167,11 +169,13 @@ impl<V: Accumulator, B: Block<Element = V>> Scratch<B> {
                         grad_input = grad_input.plus(grad_state.times(zero.splat(b[state])));
                         through_gates = through_gates.plus(grad_exponent.times(a[state]));
                         grad_a[state] = grad_a[state].plus(grad_exponent.times(delta));
-                        g[state] = decay(gates[state], grad_state);
+                        g[state] = grad_state.times(gates[state]);
                     }
+                    close(g, rates, delta);
                     if step.cut_before {
                         g.fill(zero);
                     }
+                    rows_of_c[row] = c;
                     grad_u[row] = grad_input.times(delta);
                     grad_delta[row] = through_gates.plus(grad_input.times(u[row]));
                 }
@@ -183,10 +187,7 @@ impl<V: Accumulator, B: Block<Element = V>> Scratch<B> {
                         #[inline(always)]
                         |g, state, row, gate| {
                             gate.times(
-                                g.plus(
-                                    upstream[row]
-                                        .times(zero.splat(walk.step(places.start + row).c[state])),
-                                ),
+                                g.plus(upstream[row].times(zero.splat(rows_of_c[row][state]))),
                             )
                         },
                     );

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::gates::{decay, mend_slow_states};
+use super::gates::{close, fastest, mend_slow_states};
 use super::operands::{Operands, TILE, Tile, Walk};
 use crate::cpu::block::Block;
 use crate::cpu::parallel::for_each_task;
@@ -41,17 +41,19 @@ pub(super) fn scan_tile<B: Block>(
     zero.vectorize(
         #[inline(always)]
         || {
+            let (rates, mut terms) = ((a, fastest(a)), [(zero, &[][..]); TILE]);
             for (row, place) in places.clone().enumerate() {
                 let (step, delta) = (walk.step(place), delta[row]);
                 let (input, mut sum) = (delta.times(u[row]), zero);
                 if step.cut_before {
                     h.fill(zero);
                 }
+                close(h, rates, delta);
                 for (((h, &a), &b), &c) in h.iter_mut().zip(a).zip(step.b).zip(step.c) {
-                    *h = decay(delta.times(a).exponential(), *h).plus(input.times(zero.splat(b)));
+                    *h = delta.times(a).exponential().times(*h).plus(input.times(zero.splat(b)));
                     sum = sum.plus(h.times(zero.splat(c)));
                 }
-                y[row] = sum;
+                (y[row], terms[row]) = (sum, (input, step.b));
                 if step.cut_after {
                     h.fill(zero);
                 }
@@ -63,8 +65,7 @@ pub(super) fn scan_tile<B: Block>(
                     (before, h),
                     #[inline(always)]
                     |h, state, row, gate| {
-                        let b = walk.step(places.start + row).b[state];
-                        gate.times(h).plus(delta[row].times(u[row]).times(zero.splat(b)))
+                        gate.times(h).plus(terms[row].0.times(zero.splat(terms[row].1[state])))
                     },
                 );
             }

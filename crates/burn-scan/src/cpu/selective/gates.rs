@@ -1,21 +1,33 @@
 //! The gates at the two ends of their range: those that close, and those so slow that a loop would drift.
 
 use super::operands::Tile;
+use crate::call::MAY_CLOSE;
 use crate::cpu::block::Block;
 
 /// A state is *slow* in a tile if the logarithms of its gates add up to less than this.
 const SLOW: f32 = 1. / 64.;
 
-/// A gate of zero also clears a NaN.
+/// The greatest size of the rates `a`.
 #[inline(always)]
-pub(super) fn decay<B: Block>(gate: B, state: B) -> B {
-    B::choose(gate.is_zero(), gate, gate.times(state))
+pub(super) fn fastest<B: Block>(a: &[B]) -> B {
+    a.iter().fold(a[0].constant(0.), |fastest, a| fastest.greater(a.magnitude()))
+}
+
+/// Clears the `states` whose gates are zero, where a product would keep a NaN.
+#[inline(always)]
+pub(super) fn close<B: Block>(states: &mut [B], (a, fastest): (&[B], B), delta: B) {
+    if B::any(delta.magnitude().times(fastest).at_least(delta.constant(MAY_CLOSE))) {
+        for (state, &a) in states.iter_mut().zip(a) {
+            *state = B::choose(delta.times(a).exponential().is_zero(), a.constant(0.), *state);
+        }
+    }
 }
 
 /// Finds the slow ones among the states `after` a tile again, from those `before` it. The tile has no cut.
 ///
 /// A loop rounds a gate near 1, and its product with the state, the same way at every step. Here the state
 /// decays once for the whole tile. `advance` takes the rest of one state, from zero, through a row with a gate.
+/// That rest is small, and so needs fewer digits.
 #[inline(always)]
 pub(super) fn mend_slow_states<B: Block>(
     (a, delta): (&[B], &Tile<B>),
@@ -38,7 +50,13 @@ pub(super) fn mend_slow_states<B: Block>(
         if B::any(is_slow) {
             let mut added = zero;
             for row in rows.clone() {
-                added = advance(added, state, row, one.plus(exp_minus_one(delta[row].times(a))));
+                let x = delta[row].times(a);
+                added = advance(
+                    added,
+                    state,
+                    row,
+                    one.plus(x.times(one.plus(x.times(x.constant(0.5))))),
+                );
             }
             let mended = before.plus(before.times(exp_minus_one(elapsed.times(a))).plus(added));
             // An infinite state would turn into NaN here.

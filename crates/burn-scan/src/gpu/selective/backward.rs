@@ -5,9 +5,9 @@
 use burn_cubecl::tensor::CubeTensor;
 use cubecl::prelude::*;
 
-use super::job::{MAY_CLOSE, SelectiveJob, Shape, channels_in_cube, rows};
+use super::job::{SelectiveJob, Shape, channels_in_cube, rows};
 use super::spans::{Span, TILE};
-use crate::call::SelectiveInputs;
+use crate::call::{MAY_CLOSE, SelectiveInputs};
 use crate::gpu::math::exp;
 use crate::gpu::opaque::{opaque, zero as hidden_zero};
 use crate::gpu::rounding::narrow;

@@ -15,10 +15,6 @@ use crate::gpu::view::FlatViewLaunch;
 /// States lie in vectors of this many.
 pub(super) const QUAD: usize = 4;
 
-/// No gate is zero unless the size of its logarithm is over this. A gate of zero must also clear a NaN, which
-/// costs a choice for each state, so the kernels branch on this first.
-pub(super) const MAY_CLOSE: f32 = 80.;
-
 /// Where each part of the workspace begins, in elements.
 ///
 /// The first three are `[rows, states / 4, channels, 4]`, so that neighbouring units touch

@@ -61,14 +61,16 @@ fn pack_parameters<G: Numeric, B: Numeric, C: Numeric, M: Numeric, A: Float>(
             if restarts.len().comptime() > 0 {
                 value = A::cast_from(restarts[0usize].element(row - first_restart));
             }
+        } else if row < shape.channels {
+            // A state that fills up the round has the last one's rate, so that a closed gate clears it too.
+            let own = min(state, shape.all_states - shape.first_state - 1);
+            let rate = A::cast_from(a.element(shape.flat_state(row, own)));
+            value = select(rate < A::new(LOWEST_RATE), A::new(LOWEST_RATE), rate);
         } else if shape.has_state(state) {
             if row >= first_of_c {
                 value = A::cast_from(c.element(shape.flat_state(row - first_of_c, state)));
-            } else if row >= shape.channels {
-                value = A::cast_from(b.element(shape.flat_state(row - shape.channels, state)));
             } else {
-                let rate = A::cast_from(a.element(shape.flat_state(row, state)));
-                value = select(rate < A::new(LOWEST_RATE), A::new(LOWEST_RATE), rate);
+                value = A::cast_from(b.element(shape.flat_state(row - shape.channels, state)));
             }
         }
         workspace[shape.a + ABSOLUTE_POS] = value;

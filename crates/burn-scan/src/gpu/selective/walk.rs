@@ -4,10 +4,10 @@ use burn_core::tensor::DType;
 use burn_cubecl::tensor::CubeTensor;
 use cubecl::prelude::*;
 
-use super::job::{MAY_CLOSE, QUAD, SelectiveJob, Shape, broadcast, rows};
+use super::job::{QUAD, SelectiveJob, Shape, broadcast, rows};
 use super::spans::{Span, TILE};
 use crate::algebra::OperatorId;
-use crate::call::{Dims, LOWEST_RATE, ScanCall, Spec};
+use crate::call::{Dims, LOWEST_RATE, MAY_CLOSE, ScanCall, Spec};
 use crate::gpu::limits::cube_dim;
 use crate::gpu::math::exp;
 use crate::gpu::rounding::narrow;
