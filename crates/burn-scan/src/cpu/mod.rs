@@ -25,6 +25,7 @@ mod selective;
 mod sort;
 #[cfg(all(test, feature = "flex"))]
 mod tests;
+mod transpose;
 mod vector;
 mod view;
 mod writer;

@@ -6,7 +6,7 @@ use std::ops::Range;
 use burn_core::tensor::DType;
 use fearless_simd::Level;
 
-use super::number::Accumulator;
+use super::number::{Accumulator, Number};
 use super::output::{Finished, Output, Start};
 use super::parallel::{for_each_piece, items_per_task, threads_for};
 use super::{View, vectorized};
@@ -19,12 +19,12 @@ const STEPS: usize = 512;
 const LANES: usize = 64;
 
 /// For each byte, the places of its set bits.
-static SET_BITS: [[u8; 8]; 256] = {
+static SET_BITS: [[i32; 8]; 256] = {
     let (mut table, mut byte) = ([[0; 8]; 256], 0);
     while byte < table.len() {
         let (mut rest, mut found) = (byte, 0);
         while rest != 0 {
-            table[byte][found] = rest.trailing_zeros() as u8;
+            table[byte][found] = rest.trailing_zeros() as i32;
             (rest, found) = (rest & (rest - 1), found + 1);
         }
         byte += 1;
@@ -99,22 +99,18 @@ fn find<T: Accumulator>(
 /// Packs some `columns` of `steps`, which are rows of `inner` zeros and ones. Gives each column's bytes.
 #[inline(always)]
 fn pack(steps: &[u8], inner: usize, columns: Range<usize>, packed: &mut [[u8; LANES]]) -> usize {
-    let mut bytes = 0;
-    for (eight, to) in steps.chunks(8 * inner).zip(packed) {
-        if let (1, Ok(eight)) = (inner, eight.try_into()) {
-            // The product has the lowest bit of each byte in its highest byte.
-            to[0] = (u64::from_le_bytes(eight).wrapping_mul(0x0102_0408_1020_4080) >> 56) as u8;
-        } else {
-            *to = [0; LANES];
-            for step in eight.chunks(inner).rev() {
-                to.iter_mut()
-                    .zip(&step[columns.clone()])
-                    .for_each(|(to, &bit)| *to = *to << 1 | bit);
-            }
-        }
-        bytes += 1;
+    let (whole, _) = steps[..if inner == 1 { steps.len() } else { 0 }].as_chunks::<8>();
+    for (&eight, to) in whole.iter().zip(&mut *packed) {
+        // The product has the lowest bit of each byte in its highest byte.
+        to[0] = (u64::from_le_bytes(eight).wrapping_mul(0x0102_0408_1020_4080) >> 56) as u8;
     }
-    bytes
+    for (eight, to) in steps[8 * whole.len()..].chunks(8 * inner).zip(&mut packed[whole.len()..]) {
+        *to = [0; LANES];
+        for step in eight.chunks(inner).rev() {
+            to.iter_mut().zip(&step[columns.clone()]).for_each(|(to, &bit)| *to = *to << 1 | bit);
+        }
+    }
+    steps.len().div_ceil(8 * inner)
 }
 
 /// Appends the positions of the set bits, which count from `first`, to the `found` ones in `row`. Gives the
@@ -127,13 +123,12 @@ fn append<T: Accumulator>(
     mut found: usize,
 ) -> usize {
     for byte in bytes {
-        let (start, bits) = (T::of_i64(first as i64), &SET_BITS[usize::from(byte)]);
-        let write = |to: &mut [T]| {
-            to.iter_mut().zip(bits).for_each(|(to, &bit)| *to = start.plus(T::of_i64(bit.into())));
-        };
-        match row.get_mut(found..).unwrap_or_default().split_at_mut_checked(8) {
-            Some((eight, _)) => write(eight),
-            None => write(row.get_mut(found..).unwrap_or_default()),
+        let start = T::of_i64(first as i64);
+        let positions = SET_BITS[usize::from(byte)].map(|bit| start.plus(bit.cast()));
+        let rest = row.get_mut(found..).unwrap_or_default();
+        match rest.first_chunk_mut() {
+            Some(eight) => *eight = positions,
+            None => rest.iter_mut().zip(positions).for_each(|(to, position)| *to = position),
         }
         (first, found) = (first + 8, found + byte.count_ones() as usize);
     }

@@ -162,6 +162,11 @@ impl<'a> Output<'a> {
         unsafe { self.started(0, self.elements, &Start::Ready) }
     }
 
+    /// Its address, and the size of its elements.
+    pub fn memory(&self) -> (usize, usize) {
+        (self.origin.addr(), self.element_size)
+    }
+
     pub fn is_initialised(&self) -> bool {
         self.is_initialised
     }

@@ -29,6 +29,11 @@ impl<'a, V: Accumulator> Writer<'a, V> {
         Self { output, write_run: position_writer(stored), needs_conversion: true, simd_level }
     }
 
+    /// The address of the output, and the size of its elements.
+    pub fn memory(&self) -> (usize, usize) {
+        self.output.memory()
+    }
+
     /// Runs of flat indices that are `pitch` apart, if they need no conversion.
     ///
     /// # Safety
@@ -59,21 +64,23 @@ impl<'a, V: Accumulator> Writer<'a, V> {
     }
 }
 
-/// Makes row-major outputs, and has `work` write them. `reused` may give the place of an output, and the first
-/// input, whose memory that output takes if it can.
+/// Makes outputs, and has `work` write them. They are row-major, unless the first is given an `order`. `reused`
+/// may give the place of an output, and the first input, whose memory that output takes if it can.
 ///
 /// # Safety
 ///
 /// `work` must write every element, and must not read a part of a reused input once it has written that part.
 pub(super) unsafe fn write_outputs<V: Accumulator>(
     specs: &[Spec],
+    order: Option<&DimOrder>,
     reused: Option<(usize, &View)>,
     simd_level: Level,
     work: impl FnOnce(&[Writer<V>]),
 ) -> Result<Vec<Finished>> {
     let output = |(place, spec): (usize, &Spec)| {
-        let (order, input) =
-            (DimOrder::rows(spec.sizes()), reused.filter(|reused| reused.0 == place));
+        let order =
+            order.filter(|_| place == 0).cloned().unwrap_or_else(|| DimOrder::rows(spec.sizes()));
+        let input = reused.filter(|reused| reused.0 == place);
         input
             .and_then(|(_, input)| Output::over(input, spec, &order))
             .map_or_else(|| Output::new(spec, &order), Ok)

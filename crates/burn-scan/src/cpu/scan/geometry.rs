@@ -15,6 +15,12 @@ const MOST_LANES: usize = 16 * VECTOR;
 /// A tensor with no more elements is likely to be in a core's own cache, and is not prefetched.
 const CACHED: usize = 1 << 17;
 
+/// With more slots than this, a tile's vectors may take only four steps in turn. Going further down would stall
+/// on rows that come from memory, or that compete for the same places in the cache.
+const WIDE: usize = 128;
+/// Rows compete for those places if they are a multiple of this many bytes apart.
+const COMPETING_PITCH: usize = 2 << 10;
+
 pub(super) struct Geometry {
     pub lanes: Lanes,
     pub reverse: bool,
@@ -22,6 +28,8 @@ pub(super) struct Geometry {
     /// The lanes, or the stretches of one lane, that a tile holds.
     pub lanes_in_tile: usize,
     pub tile_steps: usize,
+    /// The [band](super::tile::Tile::band) of each tile.
+    pub band: usize,
     /// Lanes are grouped across the tensor's rows, and not along them.
     groups_across_rows: bool,
 }
@@ -78,10 +86,26 @@ impl Geometry {
         };
         let rows = lanes.count / lanes.per_row;
         let groups_across_rows = !lanes.abut() && lanes.per_row < rows.min(lanes_in_tile);
-        let mut geometry =
-            Self { lanes, reverse, plan, lanes_in_tile, tile_steps: FAN_OUT, groups_across_rows };
-        let fitting = tile / geometry.slots() / FAN_OUT * FAN_OUT;
-        geometry.tile_steps = fitting.max(FAN_OUT);
+        let mut geometry = Self {
+            lanes,
+            reverse,
+            plan,
+            lanes_in_tile,
+            tile_steps: FAN_OUT,
+            band: FAN_OUT,
+            groups_across_rows,
+        };
+        // A tile begins at a leaf, so it has whole leaves unless it has the whole lane.
+        let fitting = tile / geometry.slots();
+        let leaves =
+            if lanes.len <= fitting { fitting.div_ceil(FAN_OUT) } else { fitting / FAN_OUT };
+        geometry.tile_steps = leaves.max(1) * FAN_OUT;
+        if geometry.slots() > WIDE
+            && (geometry.prefetches()
+                || (lanes.inner * element_size).is_multiple_of(COMPETING_PITCH))
+        {
+            geometry.band = 4;
+        }
         geometry
     }
 
@@ -203,6 +227,18 @@ impl Window {
 
     pub fn is_whole(&self) -> bool {
         self.missing == [0; 2]
+    }
+
+    /// Lists the memory that it takes in a dense tensor at `origin`, whose elements have this `size`.
+    pub fn list_addresses(
+        &self,
+        (origin, size): (usize, usize),
+        addresses: &mut Vec<Range<usize>>,
+    ) {
+        addresses.extend(self.pieces().map(|(flat, piece)| {
+            let start = origin.wrapping_add(flat.wrapping_mul(size));
+            start..start.wrapping_add(piece.len() * size)
+        }));
     }
 
     /// The window as runs that are as long as possible: the flat index of each, and its place in a copy

@@ -15,7 +15,7 @@ mod scanner;
 mod schedule;
 mod serial;
 mod tile;
-mod transpose;
+
 mod tree;
 mod variants;
 

@@ -57,14 +57,27 @@ impl<'a, V: Accumulator> Operands<'a, V> {
 
     /// Lists the memory that a window takes in the dense inputs. The window may lie beyond the tensors.
     pub fn list_addresses(&self, window: &Window, addresses: &mut Vec<Range<usize>>) {
-        for reader in self.inputs[..HEAD].iter().flatten() {
-            let Reader::Tensor(Shifted { source, .. }) = reader else { continue };
-            let Some((origin, size)) = source.dense_memory() else { continue };
-            addresses.extend(window.pieces().map(|(flat, piece)| {
-                let start = origin.wrapping_add(flat.wrapping_mul(size));
-                start..start.wrapping_add(piece.len() * size)
-            }));
+        for memory in self.dense_inputs() {
+            window.list_addresses(memory, addresses);
         }
+    }
+
+    /// The same in the outputs that are no input. A transposition stores to eight runs in turn, which the
+    /// hardware does not prefetch.
+    pub fn list_new_outputs(&self, window: &Window, addresses: &mut Vec<Range<usize>>) {
+        let reused = self.dense_inputs().next();
+        for memory in
+            self.outputs.iter().map(Writer::memory).filter(|&memory| Some(memory) != reused)
+        {
+            window.list_addresses(memory, addresses);
+        }
+    }
+
+    fn dense_inputs(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.inputs[..HEAD].iter().filter_map(|reader| match reader {
+            Some(Reader::Tensor(Shifted { source, .. })) => source.dense_memory(),
+            _ => None,
+        })
     }
 }
 

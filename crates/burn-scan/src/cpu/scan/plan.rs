@@ -135,8 +135,10 @@ impl Problem<'_> {
         let has_small_lanes = len * inner <= SMALL_LANE && count >= VECTOR;
         let has_few_lanes = count.div_ceil(self.threads) < ENOUGH_LANES;
 
-        // A transposition takes four steps of eight lanes, and one of f64 costs twice as much.
-        let is_short = len < 4 || is_f64 && len <= FAN_OUT;
+        // A transposition takes four steps of eight lanes, and one of f64 costs twice as much. The loop of a
+        // sum is so cheap that it wins for longer.
+        let is_cheap = self.call.operator == OperatorId::Sum && self.lanes.abut();
+        let is_short = len < if is_cheap { 8 } else { 4 } || is_f64 && len <= FAN_OUT;
         let suits_serial = match self.stored.is_float() {
             true => is_short || has_few_lanes && self.call.operator.signature().may_loop,
             false => self.strips(self.strip_width()) * WORTH_THREADS >= self.threads,

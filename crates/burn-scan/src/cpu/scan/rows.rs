@@ -8,12 +8,12 @@ use bytemuck::Zeroable;
 
 use super::kernel::VectorKernel;
 use super::tile::{Kernel, Tile};
-use super::transpose::{self, Quads};
 use super::tree::{StateLayout, States, Tree};
 use crate::algebra::tree::FAN_OUT;
 use crate::algebra::{MAX_FIELDS, Sum, Value};
 use crate::cpu::grid::{Grid, OutputGrid};
 use crate::cpu::prefetch::Prefetch;
+use crate::cpu::transpose::{self, Quads};
 use crate::cpu::vector::four;
 
 /// The leaves that each pass takes at a time. Their sums wait in the nearest cache for the second.

@@ -6,7 +6,6 @@ use std::ops::Range;
 use super::geometry::{Geometry, Strip, Window};
 use super::operands::{Operands, Reader};
 use super::tile::{Kernel, READ_OPERANDS, Tile};
-use super::transpose::Transposition;
 use super::tree::Tree;
 use crate::algebra::MAX_OUTPUTS;
 use crate::algebra::tree::FAN_OUT;
@@ -14,10 +13,7 @@ use crate::cpu::grid::{Grid, OutputGrid};
 use crate::cpu::number::Accumulator;
 use crate::cpu::prefetch::Prefetch;
 use crate::cpu::scratch::Aligned;
-
-/// With more slots than this, a tile's vectors take only four steps in turn. Going further down would
-/// stall on rows that are a multiple of 4 KiB apart.
-const WIDE: usize = 128;
+use crate::cpu::transpose::Transposition;
 
 /// What a pass over some steps of a strip is for.
 #[derive(Clone, Copy)]
@@ -95,6 +91,9 @@ impl<'a, T: Accumulator> Scanner<'a, T> {
             };
             addresses.clear();
             if let Some(ahead) = ahead.filter(|_| geometry.prefetches()) {
+                if geometry.is_transposed() {
+                    self.operands.list_new_outputs(&window, &mut addresses);
+                }
                 self.operands.list_addresses(&ahead, &mut addresses);
             }
             let prefetch = &mut Prefetch::of(&addresses);
@@ -133,7 +132,7 @@ impl<'a, T: Accumulator> Scanner<'a, T> {
             first_leaf,
             first_slot: 0,
             is_loop: writes && geometry.plan.is_loop || tree.levels == 0,
-            band: if slots > WIDE { 4 } else { FAN_OUT },
+            band: geometry.band,
         };
         for (place, copy) in self.copies.iter_mut().enumerate() {
             let is_output = place < writers.len();

@@ -40,7 +40,7 @@ fn scan<B: Block>(
     let operands = Operands::<B::Element>::new(call, inputs, simd_level)?;
     // SAFETY: the sequences cover every step and every entry, and each one's tasks every channel.
     unsafe {
-        write_outputs(specs, None, simd_level, |writers| match call.inputs.is_gradient() {
+        write_outputs(specs, None, None, simd_level, |writers| match call.inputs.is_gradient() {
             true => backward::run(zero, &operands, &call.inputs.name(writers)),
             false => forward::run(zero, &operands, writers),
         })

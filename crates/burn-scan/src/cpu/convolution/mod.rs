@@ -1,6 +1,9 @@
 //! The causal convolution. A task has a span of tokens or a sequence's state, and a strip of channels. It
 //! copies the rows of the extended sequence that it needs, so that no loop has to look for an edge.
 
+mod channels_first;
+mod tokens;
+
 use std::ops::{Range, RangeFrom};
 
 use burn_core::tensor::DType;
@@ -10,12 +13,15 @@ use super::block::Block;
 use super::number::Accumulator;
 use super::output::Finished;
 use super::parallel::{for_each_task, threads_for};
+use super::scratch::Aligned;
 use super::vector::{F32x16, F64x8, with_baseline, with_vectors};
 use super::view::Source;
 use super::writer::{Writer, write_outputs};
 use super::{View, offsets, scratch};
+use crate::call::layout::DimOrder;
 use crate::call::refusal::Result;
 use crate::call::{ConvolutionCall, ConvolutionInputs, ConvolutionSizes, Spec};
+use tokens::Tokens;
 
 /// The most channels in a task.
 const STRIP: usize = 256;
@@ -56,15 +62,22 @@ fn convolve<V: Block>(
         silu: call.silu,
         sizes,
         sequences: &sequences,
-        x: named.x.rows(named.x.spec.sizes(), simd_level),
+        x: Tokens::new(named.x, simd_level),
         state: named.state.map(|state| state.rows(&sizes.of_states(), simd_level)),
-        of_output: named.of_output.map(|view| view.rows(view.spec.sizes(), simd_level)),
+        of_output: named.of_output.map(|view| Tokens::new(view, simd_level)),
         of_last: named.of_last.map(|view| view.rows(view.spec.sizes(), simd_level)),
         weight: &named.weight.rows(named.weight.spec.sizes(), simd_level).to_dense(),
         bias: bias.as_deref(),
     };
-    // SAFETY: there is a task for each strip of every span and of every entry.
-    unsafe { write_outputs(specs, None, simd_level, |writers| convolution.run(call, writers)) }
+    let order = convolution
+        .runs_along_tokens(call)
+        .then(|| DimOrder::row_major(specs[0].sizes(), 1).with_lanes_apart(1));
+    // SAFETY: there is a task for each strip of every span and of every entry, or for every channel of `y`.
+    unsafe {
+        write_outputs(specs, order.as_ref(), None, simd_level, |writers| {
+            convolution.run(call, writers)
+        })
+    }
 }
 
 struct Convolution<'a, V: Block> {
@@ -72,9 +85,9 @@ struct Convolution<'a, V: Block> {
     silu: bool,
     sizes: ConvolutionSizes,
     sequences: &'a [Range<usize>],
-    x: Source<'a, V::Element>,
+    x: Tokens<'a, V::Element>,
     state: Option<Source<'a, V::Element>>,
-    of_output: Option<Source<'a, V::Element>>,
+    of_output: Option<Tokens<'a, V::Element>>,
     of_last: Option<Source<'a, V::Element>>,
     weight: &'a [V::Element],
     bias: Option<&'a [V::Element]>,
@@ -92,6 +105,7 @@ struct Strip<T> {
     /// For each token, its output, or in a backward pass the gradient of what the activation was given.
     tokens: Vec<T>,
     row: Vec<T>,
+    stage: Aligned<T>,
 }
 
 impl<T: Accumulator> Strip<T> {
@@ -111,8 +125,12 @@ impl<T: Accumulator> Strip<T> {
 impl<T: Accumulator, V: Block<Element = T>> Convolution<'_, V> {
     fn run(&self, call: &ConvolutionCall, writers: &[Writer<T>]) {
         let ConvolutionSizes { channels, width, entries, .. } = self.sizes;
-        let (span, spans, strips) =
+        let (span, mut spans, strips) =
             (self.sizes.span(), self.sizes.spans(), channels.div_ceil(STRIP));
+        if self.runs_along_tokens(call) {
+            self.forward_along_tokens(&writers[0]);
+            spans = 0;
+        }
         let pitch = channels.min(STRIP).next_multiple_of(V::LEN);
         let rows = |count: usize| scratch::zeroed(count.saturating_mul(pitch));
         let tokens = span.min(self.sizes.len);
@@ -124,9 +142,10 @@ impl<T: Accumulator, V: Block<Element = T>> Convolution<'_, V> {
             extended: rows(tokens + 2 * width),
             tokens: rows(tokens + 2 * width),
             row: rows(width),
+            stage: Aligned::zeroed(0),
         };
         let gradients = call.inputs.is_gradient().then(|| call.inputs.name(writers));
-        let threads = threads_for(self.x.elements.saturating_mul(width));
+        let threads = threads_for((self.sizes.tokens() * channels).saturating_mul(width));
         for_each_task(strips * (spans + entries), threads, scratch, |strip, task| {
             let (first, number) = (task / (spans + entries) * STRIP, task % (spans + entries));
             self.load_taps(strip, first..channels.min(first + STRIP));
@@ -178,18 +197,19 @@ impl<T: Accumulator, V: Block<Element = T>> Convolution<'_, V> {
     fn load_extended(&self, strip: &mut Strip<T>, sequence: usize, positions: Range<usize>) {
         let (channels, history) = (self.sizes.channels, self.sizes.width - 1);
         let state = self.state.as_ref().filter(|_| sequence < self.sizes.entries);
-        for (position, row) in positions.zip(strip.extended.chunks_exact_mut(strip.pitch)) {
-            let (row, first) = (&mut row[..strip.channels.len()], strip.channels.start);
-            match (position.checked_sub(history), state) {
-                (Some(place), _) => {
-                    self.x.read((self.sequences[sequence].start + place) * channels + first, row)
-                }
-                (None, Some(state)) => {
-                    state.read((sequence * history + position) * channels + first, row)
-                }
-                (None, None) => row.fill(T::zeroed()),
+        let of_state = positions.start..positions.end.min(history);
+        let (rows, rest) = strip.extended.split_at_mut(of_state.len() * strip.pitch);
+        for (position, row) in of_state.zip(rows.chunks_exact_mut(strip.pitch)) {
+            let row = &mut row[..strip.channels.len()];
+            match state {
+                Some(state) => state
+                    .read((sequence * history + position) * channels + strip.channels.start, row),
+                None => row.fill(T::zeroed()),
             }
         }
+        let [start, end] = [positions.start, positions.end]
+            .map(|position| self.sequences[sequence].start + position.saturating_sub(history));
+        self.x.read(start..end, strip.channels.clone(), (rest, strip.pitch), &mut strip.stage);
     }
 
     /// What the activation is given at the token whose first row of `extended` holds element `at`.
@@ -323,12 +343,13 @@ impl<T: Accumulator, V: Block<Element = T>> Convolution<'_, V> {
         let (own, tokens) = (strip.channels.clone(), self.sequences[sequence].clone());
         let places = positions.start.saturating_sub(width - 1)..positions.end.min(tokens.len());
         self.load_extended(strip, sequence, places.start..places.end + width - 1);
+        let read = tokens.start + places.start..tokens.start + places.end;
+        of_y.read(read, own.clone(), (&mut strip.tokens, pitch), &mut strip.stage);
         let Strip { taps, extended, .. } = strip;
-        for (row, (place, gradients)) in
-            places.clone().zip(strip.tokens.chunks_exact_mut(pitch)).enumerate()
-        {
-            of_y.read((tokens.start + place) * channels + own.start, &mut gradients[..own.len()]);
-            if self.silu {
+        if self.silu {
+            for (row, gradients) in
+                strip.tokens.chunks_exact_mut(pitch).take(places.len()).enumerate()
+            {
                 like.vectorize(
                     #[inline(always)]
                     || {

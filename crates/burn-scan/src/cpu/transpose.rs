@@ -1,5 +1,7 @@
 //! Transposes in registers, between runs of memory and vectors that have a slot for each run.
 
+use std::ops::Range;
+
 use fearless_simd::{ExtractToken, Level, Simd, SimdBase, SimdCombine, SimdSplit, f32x4};
 
 use crate::cpu::grid::{Grid, OutputGrid};
@@ -113,6 +115,7 @@ pub(super) fn store<V: Quads>(vectors: [V; 4], runs: &OutputGrid<V::Element>, co
 
 /// A copy between runs of memory and a tile that has a column for each run. The tile's columns must
 /// fill whole vectors.
+#[derive(Clone, Copy)]
 pub(super) enum Transposition<'a, T> {
     IntoTile(Grid<'a, T>, OutputGrid<'a, T>),
     OutOfTile(Grid<'a, T>, OutputGrid<'a, T>),
@@ -153,49 +156,59 @@ impl<'a, T: Number> Transposition<'a, T> {
         [count, len]: [usize; 2],
         prefetch: &mut Prefetch,
     ) {
-        let (width, lines) = (4 * QUADS, QUADS.div_ceil(2));
-        let starts = (0..len.div_ceil(width)).map(|part| (part * width).min(len - width));
         like.vectorize(
             #[inline(always)]
             || {
                 let mut ahead = *prefetch;
-                for first in (0..count).step_by(V::LEN) {
-                    let (rows, slots) = (first..count, first..first + V::LEN);
-                    match self {
-                        Self::IntoTile(runs, tile) => {
-                            for start in starts.clone() {
-                                ahead.lines(lines);
-                                let runs = runs.part(rows.clone(), start..start + width);
-                                let tile = tile.part(start..start + width, slots.clone());
-                                four!(|quad| if quad < QUADS {
-                                    let steps = load(like, &runs, 4 * quad);
-                                    four!(|step| tile.write(
-                                        4 * quad + step,
-                                        0,
-                                        steps[step].into_array()
-                                    ));
-                                });
-                            }
-                        }
-                        Self::OutOfTile(tile, runs) => {
-                            for start in starts.clone() {
-                                ahead.lines(lines);
-                                let runs = runs.part(rows.clone(), start..start + width);
-                                let tile = tile.part(start..start + width, slots.clone());
-                                four!(|quad| if quad < QUADS {
-                                    store(
-                                        four!(|step| tile.load(like, 4 * quad + step, 0)),
-                                        &runs,
-                                        4 * quad,
-                                    );
-                                });
-                            }
-                        }
-                    }
+                // A constant number of runs makes their addresses constant distances apart.
+                let whole = count - count % V::LEN;
+                for first in (0..whole).step_by(V::LEN) {
+                    self.copy_runs::<V, QUADS>(like, first..first + V::LEN, len, &mut ahead);
+                }
+                if whole < count {
+                    self.copy_runs::<V, QUADS>(like, whole..count, len, &mut ahead);
                 }
                 *prefetch = ahead;
             },
         );
+    }
+
+    /// Copies up to a vector of runs.
+    #[inline(always)]
+    fn copy_runs<V: Quads<Element = T>, const QUADS: usize>(
+        self,
+        like: V,
+        rows: Range<usize>,
+        len: usize,
+        ahead: &mut Prefetch,
+    ) {
+        let (width, slots) = (4 * QUADS, rows.start..rows.start + V::LEN);
+        let starts = (0..len.div_ceil(width)).map(|part| (part * width).min(len - width));
+        match self {
+            Self::IntoTile(runs, tile) => {
+                let (runs, tile) = (runs.part(rows, 0..len), tile.part(0..len, slots));
+                for start in starts {
+                    ahead.lines(QUADS);
+                    let runs = runs.part(0..runs.size()[0], start..start + width);
+                    let tile = tile.part(start..start + width, 0..V::LEN);
+                    four!(|quad| if quad < QUADS {
+                        let steps = load(like, &runs, 4 * quad);
+                        four!(|step| tile.write(4 * quad + step, 0, steps[step].into_array()));
+                    });
+                }
+            }
+            Self::OutOfTile(tile, runs) => {
+                let (runs, tile) = (runs.part(rows, 0..len), tile.part(0..len, slots));
+                for start in starts {
+                    ahead.lines(QUADS);
+                    let runs = runs.part(0..runs.size()[0], start..start + width);
+                    let tile = tile.part(start..start + width, 0..V::LEN);
+                    four!(|quad| if quad < QUADS {
+                        store(four!(|step| tile.load(like, 4 * quad + step, 0)), &runs, 4 * quad);
+                    });
+                }
+            }
+        }
     }
 
     fn by_element(self, [count, len]: [usize; 2]) {
