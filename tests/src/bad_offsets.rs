@@ -86,10 +86,10 @@ fn integers_and_positions_get_their_marker_on_a_gpu() {
     let scan = || Scan::along(0).offsets(ints([2, 5], device));
     let (maxima, positions) =
         cummax_with_indices(Tensor::<1, Int>::ones([5], (device, DType::U32)), scan());
-    assert_values(maxima, &[u32::MAX.into(); 5]);
-    assert_values(positions, &[i32::MIN.into(); 5]);
+    assert_values(maxima, &[U32_MARKER; 5]);
+    assert_values(positions, &[I32_MARKER; 5]);
     assert_values(
         cumsum(Tensor::<1, Int>::ones([300_000], (device, DType::I32)), scan()),
-        &vec![i32::MIN.into(); 300_000],
+        &vec![I32_MARKER; 300_000],
     );
 }

@@ -184,6 +184,25 @@ on_every_backend! {
         }
     }
 
+    fn a_tensor_with_its_channels_first_gives_the_same_bits(device) {
+        let cases = [([2, 1100, 3], 4, None), ([3, 130, 2], 40, None), ([2, 70, 270], 3, None), ([1, 200, 5], 4, Some(vec![0, 2, 2, 150]))];
+        for (shape, width, offsets) in cases {
+            let case = Convolution { shape, width, silu: true, offsets };
+            let inputs = Vec::from_iter(case.inputs().iter().map(|input| input.floats(device)));
+            for dtype in supported(device, &[DType::F32, DType::F16]) {
+                let [plain, transposed] = [false, true].map(|transposes| {
+                    let laid_out = |x: Tensor<3>| if transposes { Host::of(x.transpose()).on(device, dtype).transpose() } else { x.cast(dtype) };
+                    let x = Tensor::from_inner(laid_out(inputs[0].clone())).require_grad();
+                    let (y, last) = case.apply(&[&[x.clone()], &inputs[1..]].concat());
+                    // The gradient of this product has the layout of its other factor.
+                    let loss = (y.clone() * laid_out(upstream(shape).floats(device))).sum();
+                    [values(y), values(last), values(x.grad(&loss.backward()).expect("a gradient"))]
+                });
+                assert!(plain == transposed, "{case:?}, {dtype:?}");
+            }
+        }
+    }
+
     fn large_sums_saturate(device) {
         let case = Convolution { shape: [1, 2, 1], width: 1, silu: true, offsets: None };
         let inputs = [vec![-3000., 3000.], vec![1.]].map(|values| Host { shape: [1, values.len(), 1], values });

@@ -286,3 +286,28 @@ on_every_backend! {
         assert!(run() == run());
     }
 }
+
+on_every_backend! {
+    fn a_small_loss_and_its_gradient_keep_their_digits(device) {
+        // The label lies in a first vector, in a padded one, and in a later part of a long row.
+        for ((classes, label), gap) in [(2, 0), (40, 17), (37, 35), (70_000, 66_000), (3, 2)].into_iter().zip([18., 30., 12., 50., 80.]) {
+            let mut logits = Host::zeros([1, classes]);
+            logits.values[label] = gap;
+            let (other, others) = ((-gap).exp(), (classes - 1) as f64 * (-gap).exp());
+            for case in [MEAN, ROWS] {
+                let [loss, gradient] = case.on_device(logits.floats(device), |x| x, ints([label as i32], device));
+                let scale = case.upstream(1).values[0] / (1. + others);
+                let ratios = [loss[0] / others.ln_1p(), gradient[label] / (-others * scale), gradient[1] / (other * scale)];
+                assert_close(&ratios, &[1.; 3], 2e-5, &(classes, case));
+            }
+        }
+    }
+
+    fn every_label_that_is_named_is_ignored(device) {
+        let (logits, labels) = (Random::new(151).signed([4, 3]), [0, 1, 2, 2]);
+        let burns = burn::nn::loss::CrossEntropyLossConfig::new().with_pad_tokens(Some(vec![0, 1]));
+        let expected = burns.init(&devices::flex()).forward(logits.floats(&devices::flex()), ints(labels, &devices::flex()));
+        let loss = cross_entropy(logits.floats(device), ints(labels, device), CrossEntropy::new().ignore(0).ignore(1));
+        assert_close(&values(loss), &values(expected), 1e-6, &"");
+    }
+}

@@ -229,7 +229,7 @@ on_every_backend! {
 #[ignore = "needs a GPU"]
 fn a_bad_write_of_integers_on_a_gpu_gives_their_marker() {
     let device = &devices::wgpu();
-    for (dtype, marker) in [(DType::I32, f64::from(i32::MIN)), (DType::U32, f64::from(u32::MAX))] {
+    for (dtype, marker) in [(DType::I32, I32_MARKER), (DType::U32, U32_MARKER)] {
         for items in [2, 40] {
             let mut indices = Host::zeros([2, items]);
             *indices.at_mut([1, 0]) = 3.;
@@ -240,5 +240,33 @@ fn a_bad_write_of_integers_on_a_gpu_gives_their_marker() {
                 [marker; 3]
             );
         }
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn no_sum_or_product_of_markers_passes_for_a_count() {
+    let device = &devices::wgpu();
+    for dtype in devices::supported(device, &[DType::I32, DType::U32, DType::I64, DType::U64]) {
+        for bins in [2, 4, 1000] {
+            let [zeros, ones] = [(bins, 0), (4, 1)]
+                .map(|(len, value)| Tensor::<1, Int>::full([len], value, (device, dtype)));
+            let histogram = index_add(zeros, 0, ints([0, 1, 1, bins as i32], device), ones);
+            for folded in [cumsum(histogram.clone(), 0), cumprod(histogram, 0)] {
+                assert!(values(folded).iter().all(|value| value.abs() > 1e5), "{dtype:?}, {bins}");
+            }
+        }
+    }
+}
+
+on_every_backend! {
+    fn every_index_that_is_named_is_ignored(device) {
+        let skipping = Indexing::along(0).ignore(0).ignore(-100).ignore(0).ignore(2);
+        let (x, indices) = (floats::<1>([1., 2., 4.], device), ints::<1>([0, 1, -100, 2, 1], device));
+        assert!(skipping.check(&indices, 3).is_ok());
+        assert_values(index_select(x.clone(), skipping, indices.clone()), &[0., 2., 0., 0., 2.]);
+        assert_values(index_add(x.clone(), skipping, indices.clone(), Tensor::ones([5], device)), &[1., 4., 4.]);
+        assert_values(gradient_of_sum(x, |x| gather(x, skipping, indices)), &[0., 2., 0.]);
+        assert_refused(&["Indexing::ignore", "at most 8"], || (0..9).fold(Indexing::along(0), Indexing::ignore));
     }
 }

@@ -241,7 +241,7 @@ fn random_step(seed: u64, device: &Device) {
             4 => softmax(x, 2),
             5 => x.cumsum(1),
             6 => (earlier * 0.5).cumsum(1) + x,
-            _ => x + embedding.forward(Tensor::arange(0..24, device).unsqueeze()),
+            _ => x + embedding.forward(Tensor::arange(0..24, device).clamp_max(10).unsqueeze()),
         });
     }
     let logits = layers.into_iter().next_back().expect("layers").flatten(0, 1);
@@ -296,17 +296,16 @@ fn no_call_is_missed_and_the_other_operations_still_fuse() {
     }
 }
 
-/// Seeded scans and writes in Burn's own operators, with their gradients. Some indices are out of range,
-/// and some products overflow or underflow. Prints each result, and whether it may differ by rounding.
+/// Seeded scans and writes in Burn's own operators, with their gradients. Some products overflow or
+/// underflow. Prints each result, and whether it may differ by rounding.
 fn print_results(device: &Device) {
     let print = |kind: &str, x: Tensor<2>| println!("result {kind} {:?}", values(x));
     for seed in 0..6 {
         let mut random = Random::new(seed);
         let table = random.integers([5, 3], -4..4).floats(device);
-        let (ids, added) =
-            (random.integers([[4, 40][seed as usize % 2]], -3..8), random.integers([40, 3], -4..4));
-        let (ids, added) =
-            (ids.on::<Int>(device, DType::I32), added.floats(device).narrow(0, 0, ids.shape[0]));
+        // Burn checks no index, so a bad one could fault a real GPU.
+        let ids = random.integers([[4, 40][seed as usize % 2]], 0..5).on::<Int>(device, DType::I32);
+        let added = random.integers([ids.dims()[0], 3], -4..4).floats(device);
         print("exact", table.clone().select_assign(0, ids.clone(), added, Add));
         print(
             "exact",
@@ -366,15 +365,31 @@ fn results_are_the_same_with_and_without_it() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn a_negative_id_trains_no_row() {
+fn a_write_at_a_bad_index_is_dropped_if_it_is_taken_over() {
     installed(|device, messages| {
-        let embed =
-            |table: Tensor<2>| burn::tensor::module::embedding(table, ints([[0, -1]], device));
+        let (table, added) = (Tensor::<2>::zeros([2, 3], device), Tensor::ones([2, 3], device));
         assert_values(
-            gradient_of_sum(Tensor::ones([3, 2], device), embed),
-            &[1., 1., 0., 0., 0., 0.],
+            table.select_assign(1, ints([0, -1, 3], device), added, Add),
+            &[1., 0., 0., 1., 0., 0.],
         );
         messages.assert_taken_over(&[("select_assign", 1)]);
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_scatter_that_stays_with_burn_checks_no_index() {
+    installed(|device, messages| {
+        // The bad index still lies within the tensor.
+        let sums = Tensor::<2>::zeros([2, 2], device).scatter(
+            1,
+            ints([[2], [1]], device),
+            floats([[1.], [4.]], device),
+            Add,
+        );
+        let stays = has_float_atomics();
+        assert_values(sums, &[0., 0., stays.into(), 4.]);
+        messages.assert_taken_over(&[("scatter", 1)][..usize::from(!stays)]);
     });
 }
 
@@ -426,23 +441,25 @@ fn scatter_nd_adds_every_value_at_a_repeated_index() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn topk_is_taken_over_where_ours_does_less() {
+fn every_topk_is_taken_over() {
     installed(|device, messages| {
-        for (shape, k, dim) in [([3, 100], 40, 1), ([2100, 2], 8, 0)] {
-            let x = Random::new(187).integers(shape, 0..500);
-            let expected: [Vec<f64>; 2] = {
-                let (first, positions) = topk(x.floats(&flex()), k, dim, Order::Descending);
-                [values(first), values(positions)]
-            };
-            let (first, positions) = x.floats(device).topk_with_indices(k, dim);
-            assert_eq!([values(first), values(positions)], expected);
-            assert_eq!(
-                [values(x.floats(device).topk(k, dim)), values(x.floats(device).argtopk(k, dim))],
-                expected
-            );
+        let mut masked = Host::zeros([1, 4096]).map(|_| -INF);
+        (masked.values[5], masked.values[900], masked.values[4000]) = (1., NAN, 2.);
+        let draw = |shape: [usize; 2]| Random::new(187).integers(shape, 0..500);
+        for (x, k, dim) in
+            [(draw([3, 100]), 40, 1), (draw([2100, 2]), 8, 0), (draw([2, 3]), 1, 1), (masked, 7, 1)]
+        {
+            let (first, positions) = topk(x.floats(&flex()), k, dim, Order::Descending);
+            let (first, positions) = (values(first), values(positions));
+            let got = x.floats(device).topk_with_indices(k, dim);
+            assert_values(got.0, &first);
+            assert_values(got.1, &positions);
+            assert_values(x.floats(device).topk(k, dim), &first);
+            assert_values(x.floats(device).argtopk(k, dim), &positions);
             messages.assert_taken_over(&[("topk", 3)]);
         }
-        assert_values(floats::<1>([1., 3., 2.], device).topk(2, 0), &[3., 2.]);
-        assert!(messages.take().keys().all(|message| message.starts_with("left topk to Burn")));
+        let (first, positions) = ints::<1>([i32::MIN, 3, i32::MIN], device).topk_with_indices(2, 0);
+        assert_eq!([values(first), values(positions)], [[3., i32::MIN.into()], [1., 0.]]);
+        messages.assert_taken_over(&[("topk", 1)]);
     });
 }

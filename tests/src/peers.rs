@@ -1,6 +1,7 @@
 //! A test for each row of the table in docs/migrating.md, named after it.
 //!
-//! Expected values are worked out from each framework's definition; none of them runs here.
+//! Burn runs here. `tests/peers/record.py` runs ONNX Runtime, MLX and PyTorch, and records what the tests of
+//! attention, class weights and padding compare with. The other values are worked out from each definition.
 
 use crate::support::devices::flex;
 use crate::support::*;
@@ -113,7 +114,6 @@ fn mamba2_and_its_convolution() {
     assert_close(&values(y.transpose()), &[22., 25., 28., 34., 35., 36.], 1e-6, &"");
 }
 
-/// ONNX's rules are the same.
 #[test]
 fn flash_linear_attention_with_matrix_states() {
     let (keys, beta) = (tokens([[1., 0.], [1., 0.]]), floats::<3>([[[1.], [0.5]]], &flex()));
@@ -244,4 +244,108 @@ fn dl4j() {
     let cube: Tensor<3> = x().reshape([3, 1, 2]).repeat_dim(1, 2);
     let sums = cumsum(cube, Scan::over([2, 0]).exclusive(true));
     assert_values(sums, &[0., 1., 0., 1., 3., 6., 3., 6., 10., 15., 10., 15.]);
+}
+
+/// A tensor of `tests/peers/recorded.json`, with a dim of 1 if it has none.
+fn recorded<const D: usize>(case: &str, name: &str) -> Tensor<D> {
+    let all: serde_json::Value =
+        serde_json::from_str(include_str!("../peers/recorded.json")).expect("JSON");
+    let list = |key: &str| all[format!("{case}.{name}")][key].as_array().expect("a list").clone();
+    let shape = std::array::from_fn(|dim| {
+        list("shape").get(dim).and_then(|size| size.as_u64()).unwrap_or(1) as usize
+    });
+    Host {
+        shape,
+        values: list("values").iter().map(|value| value.as_f64().unwrap_or(NAN)).collect(),
+    }
+    .floats(&flex())
+}
+
+#[track_caller]
+fn assert_recorded<const D: usize>(got: Tensor<D>, case: &str, name: &str) {
+    assert_close(&values(got), &values(recorded::<4>(case, name)), 2e-6, &name);
+}
+
+#[test]
+fn onnx_attention() {
+    let case = "onnx_attention";
+    // Each of the two heads of keys serves two neighbouring queries.
+    let heads = ints::<1>([0, 0, 1, 1], &flex());
+    let [k, v] = ["k", "v"].map(|name| index_select(recorded::<4>(case, name), 2, heads.clone()));
+    let [log_decay, beta] =
+        ["log_decay", "beta"].map(|name| index_select(recorded::<3>(case, name), 2, heads.clone()));
+    let state = index_select(recorded::<4>(case, "state"), 1, heads);
+    let options = LinearAttention::new().log_decay(log_decay).beta(beta).state(state);
+    let (o, last) = linear_attention(recorded(case, "q"), k, v, options);
+    assert_recorded(o, case, "o");
+    assert_recorded(index_select(last, 1, ints([0, 2], &flex())), case, "last");
+}
+
+#[test]
+fn a_state_of_values_by_keys() {
+    let case = "mlx_attention";
+    let [q, k, v, state] = ["q", "k", "v", "state"].map(|name| recorded::<4>(case, name));
+    let options = LinearAttention::new()
+        .log_decay(recorded::<3>(case, "log_decay"))
+        .beta(recorded::<3>(case, "beta"));
+    let (o, last) = linear_attention(q, k, v, options.scale(1.).state(state.transpose()));
+    assert_recorded(o, case, "o");
+    assert_recorded(last.transpose(), case, "last");
+}
+
+#[test]
+fn class_weights_and_sums() {
+    let case = "pytorch_losses";
+    let (logits, labels) = (recorded::<2>(case, "logits"), recorded::<1>(case, "labels").int());
+    let of_rows = CrossEntropy::new().ignore(-100).per_row(true);
+    let weights = index_select(
+        recorded::<1>(case, "weights"),
+        Indexing::along(0).ignore(-100),
+        labels.clone(),
+    );
+    let weighted = |options: CrossEntropy| {
+        (cross_entropy(logits.clone(), labels.clone(), options) * weights.clone()).sum()
+            / weights.clone().sum()
+    };
+    assert_recorded(weighted(of_rows), case, "weighted");
+    let apart = weighted(of_rows.smoothing(0.25)) - recorded(case, "weighted_and_smoothed");
+    assert!(values(apart)[0].abs() > 0.01, "smoothing weights each class's term");
+    assert_recorded(cross_entropy(logits, labels, of_rows).sum(), case, "sum");
+}
+
+#[test]
+fn a_loss_of_only_padding() {
+    let (burns, labels) =
+        (burn::nn::loss::CrossEntropyLossConfig::new(), ints::<1>([0, 0], &flex()));
+    assert_values(
+        burns.with_pad_tokens(Some(vec![0])).init(&flex()).forward(x(), labels.clone()),
+        &[NAN],
+    );
+    assert_values(recorded::<1>("pytorch_losses", "of_no_rows"), &[NAN]);
+    assert_values(cross_entropy(x(), labels, CrossEntropy::new().ignore(0)), &[0.]);
+}
+
+#[test]
+fn the_loss_of_halves_needs_a_cast_beside_another() {
+    let logits = x().cast(DType::F16);
+    let (ours, other) =
+        (cross_entropy(logits.clone(), ints([0, 0], &flex()), CrossEntropy::new()), logits.mean());
+    let add = std::panic::AssertUnwindSafe(|| ours.clone() + other.clone());
+    assert!(std::panic::catch_unwind(add).is_err());
+    assert_eq!((ours + other.cast(DType::F32)).dtype(), DType::F32);
+}
+
+#[test]
+fn padding_reaches_a_shared_gradient_unless_it_is_zeroed() {
+    let case = "pytorch_padding";
+    let x = recorded::<3>(case, "x").reshape([1, 4, 1]);
+    let of_weight = |x: Tensor<3>| {
+        gradient_of_sum(recorded::<3>(case, "weight").squeeze_dim::<2>(0), |weight| {
+            causal_conv1d(x, weight, CausalConv::new().offsets(ints([0, 2, 4], &flex())))
+                .0
+                .narrow(1, 0, 2)
+        })
+    };
+    assert_recorded(of_weight(x.clone()), case, "of_weight");
+    assert_values(of_weight(x.clone().mask_fill(x.is_nan(), 0.)), &[1., 3.]);
 }

@@ -190,23 +190,23 @@ on_every_backend! {
     }
 
     fn a_constant_gate_near_one_drifts_little(device) {
-        const LEN: usize = 65536;
         // A state that only decays forgets no rounding, and each leaf rounds its gain in the same way.
-        let cases = [(0.9999_f32, 1., 0., 3e-5), (0.99993, 1., 0., 3e-5), (0.999, 1., 0., 3e-5), (0.9999, 0., 1., 7e-5)];
-        for (gate, b, initial, tolerance) in cases {
+        let cases = [(0.9999_f32, 1., 0., 3e-5), (0.99993, 1., 0., 3e-5), (0.999, 1., 0., 3e-5), (0.9999, 0., 1., 7e-5)].map(|case| (65536, case));
+        for (len, (gate, b, initial, tolerance)) in cases.into_iter().chain([(1_000_000, (0.99999, 0., 1., 1e-3))]) {
             let (mut exact, mut rounded) = (f64::from(initial), initial);
-            let (expected, by_loop): (Vec<_>, Vec<_>) = (0..LEN)
+            let (expected, by_loop): (Vec<_>, Vec<_>) = (0..len)
                 .map(|_| {
                     (exact, rounded) = (f64::from(gate) * exact + f64::from(b), gate * rounded + b);
                     (exact, f64::from(rounded))
                 })
                 .unzip();
             // A mask makes the CPU scan in groups, as a GPU does.
-            for scan in [Scan::along(0), Scan::along(0).restarts(Tensor::<1>::zeros([LEN], device).bool())] {
+            for scan in [Scan::along(0), Scan::along(0).restarts(Tensor::<1>::zeros([len], device).bool())] {
                 let (a, start) = (floats::<1>([gate], device), floats::<1>([initial], device));
-                let states = linear_recurrence(a, Tensor::full([LEN], b, device), Some(start), scan);
+                let states = linear_recurrence(a, Tensor::full([len], b, device), Some(start), scan);
                 let error = drift(&values(states), &expected);
-                assert!(error <= drift(&by_loop, &expected).max(tolerance), "{gate}, {b}: {error:e}");
+                println!("DRIFT {len} {gate} {b}: {error:e} loop {:e}", drift(&by_loop, &expected));
+assert!(error <= drift(&by_loop, &expected).max(tolerance), "{gate}, {b}: {error:e}");
             }
         }
     }

@@ -148,3 +148,45 @@ fn a_panic_points_at_the_callers_line() {
     let files = files.lock().expect("not poisoned").clone();
     assert_eq!(files, [file!(); 8]);
 }
+
+#[test]
+fn an_option_that_would_lose_its_first_value() {
+    let (device, twice) = (&flex(), "given twice");
+    let (offsets, mask) = (|| ints::<1>([0], device), || matrix(device).greater_elem(0));
+    let (gates, bias) = (|| Tensor::<3>::ones([1; 3], device), || Tensor::<1>::ones([1], device));
+    assert_refused(&["Scan::chunks", twice], || Scan::along(0).chunks(2).chunks(3));
+    assert_refused(&["Scan::segment_chunks", twice], || {
+        Scan::along(0).segment_chunks(2).segment_chunks(3)
+    });
+    assert_refused(&["Scan::offsets", twice], || {
+        Scan::along(0).offsets(offsets()).offsets(offsets())
+    });
+    assert_refused(&["Scan::restarts", twice], || Scan::along(0).restarts(mask()).restarts(mask()));
+    let attention = LinearAttention::new;
+    assert_refused(&["log_decay", twice], || attention().log_decay(gates()).log_decay(gates()));
+    assert_refused(&["beta", twice], || attention().beta(gates()).beta(gates()));
+    assert_refused(&["offsets", twice], || attention().offsets(offsets()).offsets(offsets()));
+    assert_refused(&["bias", twice], || CausalConv::new().bias(bias()).bias(bias()));
+    assert_refused(&["offsets", twice], || CausalConv::new().offsets(offsets()).offsets(offsets()));
+}
+
+on_every_backend! {
+    fn a_loop_that_a_driver_could_end_is_right_or_refused(device) {
+        let convolve = |width: usize| causal_conv1d(floats([[[1.], [2.]]], device), Tensor::ones([1, width], device), CausalConv::new()).0;
+        let attend = |value_heads: usize, columns: usize| gradient_of_sum(Tensor::<4>::ones([1; 4], device), |q| {
+            let v = Tensor::ones([1, 1, value_heads, columns], &q.device());
+            linear_attention(q.clone(), q.detach(), v, LinearAttention::new()).0
+        });
+        assert_values(convolve(1 << 15), &[1., 3.]);
+        assert_values(attend(1, (1 << 15) - 1), &[32767.]);
+        if is_gpu(device) {
+            let words = ["70001", "the most on a GPU is 32768"];
+            assert_refused(&words, || convolve(70_001));
+            assert_refused(&words, || attend(1, 70_001));
+            assert_refused(&words, || attend(70_001, 1));
+        } else {
+            assert_values(convolve(70_001), &[1., 3.]);
+            assert_values(attend(1, 70_001), &[70_001.]);
+        }
+    }
+}

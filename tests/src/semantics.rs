@@ -149,13 +149,12 @@ on_every_backend! {
             assert_refused(&["index 3", "length 3"], || index_add(x.clone(), 0, bad, x));
             return;
         }
-        let (least, greatest) = (f64::from(i32::MIN), f64::from(u32::MAX));
         assert_values(index_select(x.clone().float(), 0, bad.clone()), &[6., NAN, NAN]);
-        assert_values(index_select(x.clone(), 0, bad.clone()), &[6., least, least]);
-        assert_values(index_select(x.clone().cast(DType::U32), 0, bad.clone()), &[6., greatest, greatest]);
+        assert_values(index_select(x.clone(), 0, bad.clone()), &[6., I32_MARKER, I32_MARKER]);
+        assert_values(index_select(x.clone().cast(DType::U32), 0, bad.clone()), &[6., U32_MARKER, U32_MARKER]);
         assert_values(index_select(x.clone().greater_elem(0), 0, bad.clone()).int(), &[1., 0., 0.]);
         assert_values(index_select(Tensor::<1>::zeros([0], device), 0, bad.clone()), &[NAN; 3]);
-        assert_values(index_add(x.clone(), 0, bad, x), &[least; 3]);
+        assert_values(index_add(x.clone(), 0, bad, x), &[I32_MARKER; 3]);
     }
 }
 

@@ -142,4 +142,17 @@ on_every_backend! {
             }
         }
     }
+
+    fn nonzero_along_takes_columns_and_views(device) {
+        for (shape, size) in [([2, 530, 70], 530), ([3, 21, 2], 4), ([1, 600, 500], 190)] {
+            let mask = Random::new(188).mask(shape, 3).floats(device).greater_elem(0);
+            let dense = |mask: Tensor<3, Bool>| Host::of(mask.int()).floats(device).greater_elem(0);
+            for mask in [mask.clone(), mask.slice(s![.., 1.., 1..])] {
+                let (positions, counts) = nonzero_along(mask.clone(), 1, size);
+                let expected = nonzero_along(dense(mask.swap_dims(1, 2)), 2, size);
+                assert_values(positions.swap_dims(1, 2), &values(expected.0));
+                assert_values(counts.swap_dims(1, 2), &values(expected.1));
+            }
+        }
+    }
 }

@@ -22,6 +22,9 @@ pub use own_process::in_own_process;
 
 pub const INF: f64 = f64::INFINITY;
 pub const NAN: f64 = f64::NAN;
+/// What a GPU poisons an I32 and a U32 with.
+pub const I32_MARKER: f64 = -1_640_531_527.;
+pub const U32_MARKER: f64 = 2_654_435_769.;
 
 /// A test on wgpu is ignored, and so runs only when the GPU's tests are asked for.
 macro_rules! test_on {
