@@ -23,6 +23,15 @@ COLOURS = {
 }
 
 
+def best_forms(figures: list[tuple[str, float]]) -> Row:
+    """Each side's fastest form. A form's name follows a comma, as in "PyTorch, sparse"."""
+    row: Row = {}
+    for name, ms in figures:
+        side = name.split(",")[0]
+        row[side] = min(ms, row.get(side, ms))
+    return row
+
+
 def draw_speeds(axes: Axes, rows: dict[str, Row], unit: str, labelled: bool) -> None:
     """Draws each side's speed as a multiple of the speed of the side `unit`."""
     sides = [side for side in COLOURS if any(side in row for row in rows.values())]
@@ -65,7 +74,7 @@ parser.add_argument("--device", default="flex")
 arguments = parser.parse_args()
 
 found: dict[str, Row] = {
-    row["workload"]: dict(row["figures"])
+    row["workload"]: best_forms(row["figures"])
     for table in json.loads(arguments.figures.read_text())
     if (table["section"].lower(), table["device"]) == (arguments.section, arguments.device)
     for row in table["rows"]

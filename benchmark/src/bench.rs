@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use anyhow::Result;
 use burn::tensor::{Device, Tensor, read_sync};
@@ -35,10 +34,10 @@ impl Bench {
         backend: Backend,
         device: Device,
         shrink: usize,
-        python: Option<&Path>,
+        peers: Option<Peers>,
     ) -> Result<Self> {
         let gpu = backend == Backend::Wgpu;
-        let peers = python.map(|python| Peers::start(python, gpu)).transpose()?.map(Into::into);
+        let peers = peers.map(RefCell::new);
         let mut bench = Self { backend, device, shrink, peers, burn_budget: f64::INFINITY };
         if gpu {
             bench.burn_budget = bench.measure_burn_budget()?;

@@ -14,9 +14,11 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
+use transformer::allocator::{KEEP_FREED_MEMORY, keep_freed_memory};
 use transformer::device::Backend;
 
 use bench::Bench;
+use peers::Peers;
 use sections::Section;
 
 /// Times burn-scan beside Burn's own operators, a copy and other frameworks.
@@ -39,6 +41,9 @@ struct Arguments {
     /// Divide the workloads by this, for a small or emulated device
     #[arg(long, default_value = "1")]
     shrink: std::num::NonZeroUsize,
+    /// Let glibc hand freed memory back to the system, on every side
+    #[arg(long)]
+    system_allocator: bool,
     /// Print one side of the section `install`, as JSON
     #[arg(long, hide = true)]
     installed: Option<bool>,
@@ -46,6 +51,9 @@ struct Arguments {
 
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
+    if !arguments.system_allocator {
+        keep_freed_memory();
+    }
     if arguments.report {
         #[cfg(feature = "wgpu")]
         return gpu_report::run();
@@ -71,8 +79,10 @@ fn main() -> Result<()> {
         if arguments.only.is_empty() { Section::value_variants() } else { &arguments.only };
     let mut tables = Vec::new();
     for (&backend, device) in arguments.device.iter().zip(devices) {
-        let bench =
-            Bench::new(backend, device, arguments.shrink.get(), arguments.peers.as_deref())?;
+        let variables = if arguments.system_allocator { &[][..] } else { &KEEP_FREED_MEMORY };
+        let start = |python: &PathBuf| Peers::start(python, backend == Backend::Wgpu, variables);
+        let peers = arguments.peers.as_ref().map(start).transpose()?;
+        let bench = Bench::new(backend, device, arguments.shrink.get(), peers)?;
         for section in sections {
             let table = section.run(&bench)?;
             if !table.rows.is_empty() {

@@ -34,7 +34,7 @@ pub struct Peers {
 
 impl Peers {
     /// The script ends when its input closes.
-    pub fn start(python: &Path, gpu: bool) -> Result<Self> {
+    pub fn start(python: &Path, gpu: bool, variables: &[(&str, &str)]) -> Result<Self> {
         // The scripts are part of the program, so that it can be copied to another machine.
         let scripts = TempDir::new()?;
         for (name, text) in SCRIPTS {
@@ -43,6 +43,7 @@ impl Peers {
         let mut child = Command::new(python)
             .arg(scripts.path().join("peers.py"))
             .arg(if gpu { "cuda" } else { "cpu" })
+            .envs(variables.iter().copied())
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()

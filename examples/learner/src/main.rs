@@ -104,6 +104,7 @@ fn train(arguments: &Arguments, devices: Vec<Device>, random: &mut StdRng) -> Re
 }
 
 fn main() -> Result<()> {
+    transformer::allocator::keep_freed_memory();
     let arguments = Arguments::parse();
     let devices: Vec<Device> =
         arguments.device.iter().map(|backend| backend.device()).collect::<Result<_>>()?;

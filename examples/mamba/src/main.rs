@@ -35,6 +35,7 @@ struct Arguments {
 }
 
 fn main() -> Result<()> {
+    transformer::allocator::keep_freed_memory();
     let arguments = Arguments::parse();
     let corpus = Corpus::read(&arguments.file)?;
     let device = arguments.device.device()?;

@@ -1,5 +1,6 @@
 //! A causal transformer with contextual position encoding, and two tasks to train it on.
 
+pub mod allocator;
 pub mod attention;
 pub mod counting;
 pub mod device;

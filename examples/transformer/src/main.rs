@@ -36,6 +36,7 @@ enum Positions {
 }
 
 fn main() -> Result<()> {
+    transformer::allocator::keep_freed_memory();
     let arguments = Arguments::parse();
     let corpus = arguments.text.as_deref().map(Corpus::read).transpose()?;
     let device = arguments.device.device()?;
