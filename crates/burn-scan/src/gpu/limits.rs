@@ -1,18 +1,17 @@
 //! What a device can hold and launch.
 
+use burn_core::backend::cubecl::dtype_to_storage_type;
 use burn_core::tensor::DType;
 use cubecl::client::Client;
 use cubecl::ir::DeviceProperties;
 use cubecl::prelude::{CubeCount, CubeDim};
 
-use super::tensor::element;
 use super::tuning::Tuning;
+pub(super) use super::tuning::UNITS;
 use crate::algebra::dtype::is_integer;
 use crate::call::Spec;
 use crate::call::refusal::{Result, require};
 
-/// The most units in a cube that WebGPU guarantees.
-pub(super) const UNITS: usize = 256;
 /// Kernels count in 32 bits, with room for the units that a launch rounds up to.
 pub(super) const MAX_ELEMENTS: usize = i32::MAX as usize;
 
@@ -140,7 +139,8 @@ pub(crate) fn require_runtime<'a>(
         "there are no kernels for CubeCL's CPU runtime: use `Device::flex()`"
     );
     require!(
-        properties.supports_type(element(DType::U64)) || tensors.all(|x| x.dtype != DType::F64),
+        properties.supports_type(dtype_to_storage_type(DType::U64))
+            || tensors.all(|x| x.dtype != DType::F64),
         "the kernels for dtype F64 need 64-bit integers, which this device lacks"
     );
     Ok(())

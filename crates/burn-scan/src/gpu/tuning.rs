@@ -1,6 +1,7 @@
 //! The thresholds by which a call is planned.
 
-use super::limits::UNITS;
+/// The most units in a cube that WebGPU guarantees.
+pub(super) const UNITS: usize = 256;
 
 /// What wgpu does not say of a device. These change a kernel's speed, and never a sum.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -1,53 +1,13 @@
-//! Moves values between the tensors and the kernels' scratch.
+//! Moves the gradients out of the kernels' scratch.
 
 use burn_cubecl::tensor::CubeTensor;
 use cubecl::prelude::*;
 
 use super::job::AttentionJob;
 use super::window::{Window, Windows};
-use crate::gpu::limits::{Limits, cube_dim};
+use crate::gpu::limits::cube_dim;
 use crate::gpu::rounding::narrow;
-use crate::gpu::tensor::{FlatTensor, buffer, sizes, types};
-use crate::gpu::view::FlatView;
-
-/// Copies rows of `width` elements into rows of `pitch`, from column `first` on.
-pub(super) fn copy_columns(
-    from: &FlatTensor,
-    to: &CubeTensor,
-    [width, pitch, first]: [usize; 3],
-    limits: Limits,
-) {
-    let (count, dtypes) = (from.elements(), types([from.tensor.dtype, to.dtype]));
-    let grid = limits.grid_of_units(count);
-    copy::launch(
-        &to.client,
-        grid,
-        cube_dim(),
-        from.view(1),
-        buffer(to),
-        count,
-        width,
-        pitch,
-        first,
-        dtypes,
-    );
-}
-
-#[cube(launch)]
-fn copy<E: Numeric, A: Numeric>(
-    from: &FlatView<E, Const<1>>,
-    to: &mut [A],
-    count: usize,
-    width: usize,
-    pitch: usize,
-    first: usize,
-    #[define(E, A)] _types: [ElemType; 2],
-) {
-    if ABSOLUTE_POS < count {
-        to[ABSOLUTE_POS / width * pitch + first + ABSOLUTE_POS % width] =
-            A::cast_from(from.element(ABSOLUTE_POS));
-    }
-}
+use crate::gpu::tensor::{buffer, sizes, types};
 
 /// Rows of `width` elements in a scratch buffer, one for each value head of each token of a window.
 pub(super) struct ScratchRows<'a> {

@@ -4,7 +4,7 @@ use burn_core::tensor::DType;
 use burn_cubecl::tensor::CubeTensor;
 use cubecl::prelude::*;
 
-use super::gather::copy_columns;
+use super::copy::copy_columns;
 use crate::algebra::dtype::accumulator;
 use crate::call::refusal::{Refusal, Result, require};
 use crate::call::{AttentionCall, AttentionInputs, AttentionSizes, SequenceModel, Spec};

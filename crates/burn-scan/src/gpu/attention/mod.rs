@@ -4,6 +4,7 @@
 //! A launch takes one *window* of each sequence, so that no unit loops for long.
 
 mod backward;
+mod copy;
 mod gates;
 mod gather;
 mod job;

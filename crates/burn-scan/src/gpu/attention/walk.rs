@@ -6,8 +6,8 @@
 use burn_cubecl::tensor::CubeTensor;
 use cubecl::prelude::*;
 
+use super::copy::copy_columns;
 use super::gates::Deferred;
-use super::gather::copy_columns;
 use super::job::{AttentionJob, Heads, Shape};
 use super::window::{ERROR, GRAD_O, GRAD_V, TILE, UPDATE, Window, Windows};
 use crate::call::Spec;
