@@ -13,8 +13,9 @@ use crate::support::*;
 struct Launches(AtomicUsize);
 
 impl LaunchObserver for Launches {
-    fn launched(&self, _kernel: &'static str) {
-        self.0.fetch_add(1, Relaxed);
+    fn launched(&self, kernel: &'static str) {
+        // Only tests mark fresh memory.
+        self.0.fetch_add((!kernel.contains("MarkFresh")).into(), Relaxed);
     }
 }
 

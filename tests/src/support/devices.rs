@@ -2,12 +2,15 @@
 
 use burn::tensor::{DType, Device};
 
+/// Each device turns on the marking of fresh memory, so that an element that is never written shows.
 pub fn flex() -> Device {
+    burn_scan::force::mark_fresh_memory();
     Device::flex()
 }
 
 #[expect(deprecated, reason = "Burn has deprecated this backend")]
 pub fn ndarray() -> Device {
+    burn_scan::force::mark_fresh_memory();
     Device::ndarray()
 }
 
@@ -32,6 +35,7 @@ pub fn wgpu() -> Device {
         };
         std::panic::catch_unwind(open).ok().flatten()
     });
+    burn_scan::force::mark_fresh_memory();
     DEVICE.clone().expect(
         "wgpu found no adapter. Without a GPU, install lavapipe: \
          `apt-get install mesa-vulkan-drivers` on Debian and Ubuntu",

@@ -26,7 +26,9 @@ pub(crate) use dims::{Dims, resolve_dim};
 pub(crate) use families::*;
 pub use index_rule::IndexError;
 pub(crate) use index_rule::{Ignored, IndexRule};
-pub(crate) use memory::require_room;
+#[cfg(feature = "_force")]
+pub use memory::mark_fresh_memory;
+pub(crate) use memory::{marker_of_fresh_memory, require_room};
 pub use reduction::{Reduce, Reduction};
 pub(crate) use spec::Spec;
 

@@ -1,15 +1,12 @@
-//! Moves runs of elements between a tensor's type and a kernel's.
-
-use std::mem::MaybeUninit;
+//! Reads runs of elements in a kernel's type.
 
 use burn_core::tensor::DType;
 use fearless_simd::Level;
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 
-use super::number::{Accumulator, Number};
-use super::output::Output;
-use super::{scratch, vectorized, with_number};
+use super::number::Number;
+use super::{vectorized, with_number};
 
 /// Fills a slice with the elements that lie `stride` apart at `from`.
 ///
@@ -17,13 +14,6 @@ use super::{scratch, vectorized, with_number};
 ///
 /// Those elements must be valid to read, and of the type that the function was made for.
 pub(super) type ReadRun<V> = unsafe fn(Level, from: *const u8, stride: isize, to: &mut [V]);
-
-/// Writes a slice to an output of the type that the function was made for, from element `flat` on.
-///
-/// # Safety
-///
-/// No other thread may be using those elements.
-pub(super) type WriteRun<V> = unsafe fn(Level, from: &[V], to: &Output, flat: usize);
 
 pub(super) fn reader<V: Number>(stored: DType) -> ReadRun<V> {
     with_number!(stored, |Stored| if const { converts::<Stored, V>() } {
@@ -36,21 +26,6 @@ pub(super) fn reader<V: Number>(stored: DType) -> ReadRun<V> {
 /// A reader that changes no type.
 pub(super) fn copier<V: Number>() -> ReadRun<V> {
     read::<V, V>
-}
-
-pub(super) fn writer<V: Accumulator>(stored: DType) -> WriteRun<V> {
-    with_number!(stored, |Stored| if const { Stored::FLOAT == V::FLOAT } {
-        write::<V, Stored, false>
-    } else {
-        unreachable!("floats stay floats, and integers integers")
-    })
-}
-
-pub(super) fn position_writer<V: Accumulator>(stored: DType) -> WriteRun<V> {
-    match stored {
-        DType::I64 => write::<V, i64, true>,
-        _ => write::<V, i32, true>,
-    }
 }
 
 /// No loop is compiled for a conversion that every call refuses. A mask is bytes.
@@ -100,36 +75,6 @@ pub(super) fn convert<From: Number, To: Number>(simd_level: Level, from: &[From]
                     .convert_from_f32_slice(bytemuck::cast_slice(from));
             }
             _ => to.iter_mut().zip(from).for_each(|(to, from)| *to = from.cast()),
-        },
-    );
-}
-
-/// # Safety
-///
-/// As for [`WriteRun`].
-unsafe fn write<From: Accumulator, To: Number, const POSITIONS: bool>(
-    simd_level: Level,
-    from: &[From],
-    output: &Output,
-    flat: usize,
-) {
-    // SAFETY: the caller vouches for these elements.
-    let to: &mut [MaybeUninit<To>] = unsafe { output.slice(flat, from.len()) };
-    if !POSITIONS && From::DTYPE == To::DTYPE {
-        to.write_copy_of_slice(bytemuck::cast_slice(from));
-        return;
-    }
-    vectorized(
-        simd_level,
-        #[inline(always)]
-        || match (From::DTYPE, To::DTYPE) {
-            (DType::F32, DType::F16) => {
-                let to = bytemuck::cast_slice_mut::<_, f16>(scratch::fill_with_zeros(to));
-                to.convert_from_f32_slice(bytemuck::cast_slice(from));
-            }
-            _ => to.iter_mut().zip(from).for_each(|(to, from)| {
-                to.write(if POSITIONS { from.position().cast() } else { from.cast() });
-            }),
         },
     );
 }

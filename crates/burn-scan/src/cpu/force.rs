@@ -6,6 +6,8 @@ use std::cell::{Cell, RefCell};
 
 pub use super::index::AddPath;
 pub use super::scan::ScanPath;
+#[cfg(feature = "_force")]
+pub use crate::call::mark_fresh_memory;
 
 /// A choice that is `None`, or that is not valid for a call, is left to the planner.
 #[derive(Clone, Copy, Debug, Default)]
@@ -27,6 +29,8 @@ pub struct Taken {
     pub scans: Vec<(ScanPath, bool)>,
     /// The path of each sum at indices.
     pub adds: Vec<AddPath>,
+    /// The most threads that any work was offered to.
+    pub threads: usize,
 }
 
 const ENABLED: bool = cfg!(any(test, feature = "_force"));

@@ -1,17 +1,17 @@
 //! The memory that a kernel writes: its first input if that is free, or a new allocation.
 
 use std::alloc::{Layout, alloc, alloc_zeroed, dealloc};
-use std::marker::PhantomData;
+
 use std::mem::{ManuallyDrop, MaybeUninit};
 use std::ptr::NonNull;
 
 use super::number::Number;
 use super::parallel::for_each_range;
-use super::view::Source;
+use super::view::{Access, Source};
 use super::{View, scratch};
-use crate::call::Spec;
 use crate::call::layout::DimOrder;
 use crate::call::refusal::{Refusal, Result};
+use crate::call::{Spec, marker_of_fresh_memory};
 
 /// A dense tensor being written, by several threads at once.
 pub(super) struct Output<'a> {
@@ -21,7 +21,8 @@ pub(super) struct Output<'a> {
     is_initialised: bool,
     /// The allocation and its strides, unless this is the first input.
     fresh: Option<(Allocation, Vec<usize>)>,
-    borrow: PhantomData<&'a [u8]>,
+    /// That of the first input, if this is it.
+    input: Option<&'a Access>,
 }
 
 // SAFETY: a shared output is only reached through pointers and unsafe methods, whose callers keep to parts
@@ -46,7 +47,18 @@ impl<'a> Output<'a> {
     pub fn new(spec: &Spec, order: &DimOrder) -> Result<Self> {
         let allocation = Allocation::new(spec, false)?;
         allocation.ask_for_huge_pages();
-        Ok(Self { is_initialised: false, ..Self::fresh(allocation, spec, order) })
+        let mut output = Self::fresh(allocation, spec, order);
+        if let Some(marker) = marker_of_fresh_memory() {
+            output = super::with_bits!(spec.dtype, |Bits| {
+                output.in_blocks(
+                    &Start::Zeros,
+                    usize::MAX,
+                    || (),
+                    |(), _, block| block.fill(Bits::of_i64(marker as i64)),
+                )
+            });
+        }
+        Ok(Self { is_initialised: false, ..output })
     }
 
     /// Zeros, which the system provides a page at a time as they are touched.
@@ -54,23 +66,24 @@ impl<'a> Output<'a> {
         Ok(Self::fresh(Allocation::new(spec, true)?, spec, order))
     }
 
-    /// The first input itself, where it can be.
+    /// The first input itself, where it can be. If that is also read, only the unsafe methods can write this.
     pub fn over(first: &'a View, spec: &Spec, order: &DimOrder) -> Option<Self> {
         let origin = first.overwritable(order).filter(|_| first.spec == *spec)?;
-        Some(Self::at(origin, spec, None))
+        Some(Self { input: Some(&first.access), ..Self::at(origin, spec, None) })
     }
 
     /// The first input itself where it can be, and else a copy of `source`, which reads it.
     pub fn over_or_copy<V: Number>(
         first: &'a View,
-        source: &Source<V>,
+        source: impl FnOnce() -> Source<'a, V>,
         spec: &Spec,
         order: &DimOrder,
     ) -> Result<Self> {
         if let Some(output) = Self::over(first, spec, order) {
             return Ok(output);
         }
-        let start = &Start::Copy(source);
+        let source = source();
+        let start = &Start::Copy(&source);
         Ok(Self::new(spec, order)?.in_blocks(start, usize::MAX, || (), |(), _, _| ()))
     }
 
@@ -84,6 +97,7 @@ impl<'a> Output<'a> {
         work: impl Fn(&mut S, usize, &mut [T]) + Sync,
     ) -> Self {
         assert_eq!(size_of::<T>(), self.element_size);
+        self.claim();
         for_each_range(self.elements, 1, scratch, |scratch, range| {
             for flat in range.clone().step_by(most) {
                 // SAFETY: the output is owned here, and the ranges do not overlap.
@@ -92,6 +106,11 @@ impl<'a> Output<'a> {
             }
         });
         Self { is_initialised: true, ..self }
+    }
+
+    /// Must come before safe code is given a slice of the output.
+    pub fn claim(&self) {
+        self.input.inspect(|input| input.claim(Access::CHANGE));
     }
 
     fn fresh(allocation: Allocation, spec: &Spec, order: &DimOrder) -> Self {
@@ -106,7 +125,7 @@ impl<'a> Output<'a> {
             elements: spec.shape.num_elements(),
             is_initialised: true,
             fresh,
-            borrow: PhantomData,
+            input: None,
         }
     }
 
@@ -158,7 +177,8 @@ impl<'a> Output<'a> {
 
     /// All the elements of an output that began with values.
     pub fn elements_mut<T: Number>(&mut self) -> &mut [T] {
-        // SAFETY: the output is borrowed exclusively.
+        self.claim();
+        // SAFETY: the output is borrowed exclusively, and is no input that is being read.
         unsafe { self.started(0, self.elements, &Start::Ready) }
     }
 
@@ -259,4 +279,15 @@ impl Filled {
         // holds valid ones, as was just checked.
         unsafe { Vec::from_raw_parts(start.as_ptr().cast(), len, len) }
     }
+}
+
+#[test]
+#[should_panic = "both borrowed and changed in place"]
+fn an_input_that_is_read_cannot_be_changed_through_a_slice() {
+    let (spec, order) =
+        (Spec { shape: [1].into(), dtype: burn_core::tensor::DType::U8 }, DimOrder::rows(&[1]));
+    let mut bytes = [0];
+    let view = View::of_unique_bytes(&mut bytes, 0, spec.clone(), vec![1]);
+    let _borrowed = view.bits::<u8>(&order, fearless_simd::Level::new()).to_dense();
+    Output::over(&view, &spec, &order).expect("a unique input").elements_mut::<u8>();
 }

@@ -79,6 +79,7 @@ fn share_tasks<S>(
             work(own.get_or_insert_with(scratch), task);
         }
     };
+    super::force::record(|taken| taken.threads = taken.threads.max(threads.min(tasks)));
     share(threads.min(tasks), &worker);
 }
 

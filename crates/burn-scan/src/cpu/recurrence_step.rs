@@ -8,7 +8,7 @@ use fearless_simd::Level;
 use super::number::Accumulator;
 use super::output::{Finished, Output};
 use super::parallel::for_each_range;
-use super::writer::Writer;
+use super::writer::{Region, RowWriter, Writer};
 use super::{View, offsets, vectorized};
 use crate::call::refusal::Result;
 use crate::call::{RecurrenceInputs, RecurrenceStepCall, Spec};
@@ -54,13 +54,24 @@ fn recur<V: Accumulator>(
         let (outer, segment) = (lane / segments.len(), lane % segments.len());
         let width = COLUMNS.min(order.inner - column);
         let [state, gates, added, cuts] = scratch.each_mut().map(|row| &mut row[..width]);
-        let entry =
-            (segment < entries).then_some((outer * entries + segment) * order.inner + column);
+        let (steps, entry) =
+            (&segments[segment], (segment < entries).then_some(outer * entries + segment));
+        let region = |rows: Range<usize>| Region {
+            rows,
+            columns: column..column + width,
+            pitch: order.inner,
+        };
+        let parts = [
+            (&h, region(outer * order.len + steps.start..outer * order.len + steps.end)),
+            (&last, region(entry.map_or(0..0, |entry| entry..entry + 1))),
+        ];
+        // SAFETY: the segments do not overlap, and each run of a segment's columns is one task's.
+        let [h, last] = parts.map(|part| unsafe { RowWriter::new(part) });
         match initial.as_ref().zip(entry) {
-            Some((initial, flat)) => initial.read(flat, state),
+            Some((initial, entry)) => initial.read(entry * order.inner + column, state),
             None => state.fill(V::zeroed()),
         }
-        let steps = &segments[segment];
+
         for done in 0..steps.len() {
             let step = if call.reverse { steps.end - 1 - done } else { steps.start + done };
             let flat = (outer * order.len + step) * order.inner + column;
@@ -83,14 +94,10 @@ fn recur<V: Accumulator>(
                     }
                 },
             );
-            // SAFETY: the segments do not overlap, and each run of columns is one task's.
-            unsafe { h.write(flat, state) };
+            h.write(outer * order.len + step, state);
             restart_if(call.reverse, state);
         }
-        if let Some(flat) = entry {
-            // SAFETY: each run of an entry's columns is one task's.
-            unsafe { last.write(flat, state) };
-        }
+        entry.inspect(|&entry| last.write(entry, state));
     };
     for_each_range(
         order.outer * segments.len() * runs,

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
+use std::sync::atomic::{AtomicU8, Ordering};
 
 use burn_core::tensor::DType;
 use fearless_simd::Level;
@@ -21,7 +22,23 @@ pub(crate) struct View<'a> {
     pub(super) spec: Spec,
     pub(super) strides: Vec<isize>,
     writable: bool,
+    pub(super) access: Access,
     borrow: PhantomData<&'a mut [u8]>,
+}
+
+/// Keeps an input from being read through a [`Source`], whose slices may outlive it, and also changed through
+/// the slices of an output that has taken its place.
+#[derive(Default)]
+pub(super) struct Access(AtomicU8);
+
+impl Access {
+    pub const READ: u8 = 1;
+    pub const CHANGE: u8 = 2;
+
+    pub fn claim(&self, kind: u8) {
+        let earlier = self.0.fetch_or(kind, Ordering::Relaxed);
+        assert!(earlier | kind == kind, "an input is both borrowed and changed in place");
+    }
 }
 
 impl<'a> View<'a> {
@@ -36,14 +53,21 @@ impl<'a> View<'a> {
         strides: Vec<isize>,
         writable: bool,
     ) -> Self {
-        Self { origin, spec, strides, writable, borrow: PhantomData }
+        Self { origin, spec, strides, writable, access: Access::default(), borrow: PhantomData }
     }
 
     /// A view whose first element is element `start` of `bytes`.
     pub fn of_bytes(bytes: &'a [u8], start: usize, spec: Spec, strides: Vec<isize>) -> Self {
         let offset = checked_origin(bytes, start, &spec, &strides);
         let origin = bytes.as_ptr().wrapping_add(offset).cast_mut();
-        Self { origin, spec, strides, writable: false, borrow: PhantomData }
+        Self {
+            origin,
+            spec,
+            strides,
+            writable: false,
+            access: Access::default(),
+            borrow: PhantomData,
+        }
     }
 
     pub fn of_unique_bytes(
@@ -54,7 +78,14 @@ impl<'a> View<'a> {
     ) -> Self {
         let offset = checked_origin(bytes, start, &spec, &strides);
         let origin = bytes.as_mut_ptr().wrapping_add(offset);
-        Self { origin, spec, strides, writable: true, borrow: PhantomData }
+        Self {
+            origin,
+            spec,
+            strides,
+            writable: true,
+            access: Access::default(),
+            borrow: PhantomData,
+        }
     }
 
     /// The sizes of a sequence model's call on these `inputs`.
@@ -122,6 +153,7 @@ impl<'a> View<'a> {
         axes: Axes,
         simd_level: Level,
     ) -> Source<'_, V> {
+        self.access.claim(Access::READ);
         Source {
             origin: self.origin,
             element_size: stored.size() as isize,

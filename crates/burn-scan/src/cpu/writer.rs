@@ -1,13 +1,18 @@
 //! Writing accumulators to an output of any type by flat index.
 
+use std::marker::PhantomData;
+use std::mem::MaybeUninit;
+use std::ops::Range;
+
 use burn_core::tensor::DType;
 use fearless_simd::Level;
+use half::f16;
+use half::slice::HalfFloatSliceExt;
 
-use super::View;
-use super::convert::{WriteRun, position_writer, writer};
 use super::grid::OutputGrid;
-use super::number::Accumulator;
+use super::number::{Accumulator, Number};
 use super::output::{Finished, Output};
+use super::{View, scratch, vectorized, with_number};
 use crate::call::Spec;
 use crate::call::layout::DimOrder;
 use crate::call::refusal::Result;
@@ -64,6 +69,54 @@ impl<'a, V: Accumulator> Writer<'a, V> {
     }
 }
 
+/// Some columns of some rows of an output whose rows have `pitch` elements.
+#[derive(Clone)]
+pub(super) struct Region {
+    pub rows: Range<usize>,
+    pub columns: Range<usize>,
+    pub pitch: usize,
+}
+
+impl Region {
+    /// Columns that come in groups of `width`, such as the values of a head. It has those `groups` of `all`.
+    pub fn of_groups(rows: Range<usize>, groups: Range<usize>, all: usize, width: usize) -> Self {
+        Self { rows, columns: groups.start * width..groups.end * width, pitch: all * width }
+    }
+}
+
+/// The part of an output that one task owns. A write outside it panics.
+pub(super) struct RowWriter<'a, V> {
+    writer: &'a Writer<'a, V>,
+    region: Region,
+    /// Keeps it on one thread.
+    thread: PhantomData<*const ()>,
+}
+
+impl<'a, V: Accumulator> RowWriter<'a, V> {
+    /// # Safety
+    ///
+    /// No other thread may use the region while the result lives, and no slice may borrow it during a write.
+    pub unsafe fn new((writer, region): (&'a Writer<'a, V>, Region)) -> Self {
+        Self { writer, region, thread: PhantomData }
+    }
+
+    /// Writes the region's columns of a row, from the first of the `values`.
+    #[inline(always)]
+    pub fn write(&self, row: usize, values: &[V]) {
+        self.write_from(row, self.region.columns.start, &values[..self.region.columns.len()]);
+    }
+
+    #[inline(always)]
+    pub fn write_from(&self, row: usize, column: usize, values: &[V]) {
+        let Region { rows, columns, pitch } = &self.region;
+        assert!(
+            rows.contains(&row) && columns.start <= column && column + values.len() <= columns.end
+        );
+        // SAFETY: the elements lie in the region, as was just asserted.
+        unsafe { self.writer.write(row * pitch + column, values) };
+    }
+}
+
 /// Makes outputs, and has `work` write them. They are row-major, unless the first is given an `order`. `reused`
 /// may give the place of an output, and the first input, whose memory that output takes if it can.
 ///
@@ -91,4 +144,78 @@ pub(super) unsafe fn write_outputs<V: Accumulator>(
     ));
     // SAFETY: the caller vouches that they are written.
     Ok(outputs.into_iter().map(|output| unsafe { output.assume_written() }).collect())
+}
+
+/// Writes a slice to an output of the type that the function was made for, from element `flat` on.
+///
+/// # Safety
+///
+/// No other thread may be using those elements.
+type WriteRun<V> = unsafe fn(Level, from: &[V], to: &Output, flat: usize);
+
+fn writer<V: Accumulator>(stored: DType) -> WriteRun<V> {
+    with_number!(stored, |Stored| if const { Stored::FLOAT == V::FLOAT } {
+        write::<V, Stored, false>
+    } else {
+        unreachable!("floats stay floats, and integers integers")
+    })
+}
+
+fn position_writer<V: Accumulator>(stored: DType) -> WriteRun<V> {
+    match stored {
+        DType::I64 => write::<V, i64, true>,
+        _ => write::<V, i32, true>,
+    }
+}
+
+/// # Safety
+///
+/// As for [`WriteRun`].
+unsafe fn write<From: Accumulator, To: Number, const POSITIONS: bool>(
+    simd_level: Level,
+    from: &[From],
+    output: &Output,
+    flat: usize,
+) {
+    // SAFETY: the caller vouches for these elements.
+    let to: &mut [MaybeUninit<To>] = unsafe { output.slice(flat, from.len()) };
+    if !POSITIONS && From::DTYPE == To::DTYPE {
+        to.write_copy_of_slice(bytemuck::cast_slice(from));
+        return;
+    }
+    vectorized(
+        simd_level,
+        #[inline(always)]
+        || match (From::DTYPE, To::DTYPE) {
+            (DType::F32, DType::F16) => {
+                let to = bytemuck::cast_slice_mut::<_, f16>(scratch::fill_with_zeros(to));
+                to.convert_from_f32_slice(bytemuck::cast_slice(from));
+            }
+            _ => to.iter_mut().zip(from).for_each(|(to, from)| {
+                to.write(if POSITIONS { from.position().cast() } else { from.cast() });
+            }),
+        },
+    );
+}
+
+#[test]
+fn a_write_outside_its_region_panics() {
+    let spec = Spec { shape: [4, 6].into(), dtype: DType::F32 };
+    let output = Output::zeroed(&spec, &DimOrder::rows(&[4, 6])).expect("room");
+    let writer = Writer::<f32>::new(&output, spec.dtype, Level::new());
+    let rows = RowWriter {
+        writer: &writer,
+        region: Region::of_groups(1..3, 1..2, 3, 2),
+        thread: PhantomData,
+    };
+    let writes = |row: usize, column: usize| {
+        std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+            rows.write_from(row, column, &[1.; 2])
+        }))
+        .is_ok()
+    };
+    assert_eq!(
+        [writes(2, 2), writes(0, 2), writes(3, 2), writes(2, 1), writes(2, 3)],
+        [true, false, false, false, false]
+    );
 }

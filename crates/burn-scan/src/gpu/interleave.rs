@@ -29,30 +29,27 @@ pub(super) fn run(
         let vector = vector_dividing(input.vector(), &[order.inner]);
         let inner = order.inner / vector;
         let vectors = order.outer * part.count * inner;
-        // SAFETY: a unit moves one vector of the part, if it has one, whose steps lie in the whole.
-        unsafe {
-            copy_part::launch_unchecked(
-                &output.client,
-                limits.grid_of_units(vectors),
-                cube_dim(),
-                vector,
-                input.view(vector),
-                buffer(output),
-                inner,
-                part.count,
-                part.first * inner,
-                part.stride * inner,
-                order.len * inner,
-                vectors,
-                call.splits,
-                element(output.dtype),
-            );
-        }
+        copy_part::launch(
+            &output.client,
+            limits.grid_of_units(vectors),
+            cube_dim(),
+            vector,
+            input.view(vector),
+            buffer(output),
+            inner,
+            part.count,
+            part.first * inner,
+            part.stride * inner,
+            order.len * inner,
+            vectors,
+            call.splits,
+            element(output.dtype),
+        );
     }
     outputs
 }
 
-#[cube(launch_unchecked)]
+#[cube(launch)]
 fn copy_part<E: Numeric, N: Size>(
     input: &FlatView<E, N>,
     output: &mut [Vector<E, N>],

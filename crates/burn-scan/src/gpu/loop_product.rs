@@ -22,26 +22,23 @@ pub(crate) fn run(x: &CubeTensor, dims: Dims, spec: &Spec, limits: Limits) -> Cu
     }
     let lanes = order.outer * order.inner;
     for first in (0..order.len).step_by(STEPS_PER_LAUNCH) {
-        // SAFETY: a unit keeps to the steps of its own lane, if it has one.
-        unsafe {
-            multiply_in_turn::launch_unchecked(
-                &x.client,
-                limits.grid_of_units(lanes),
-                cube_dim(),
-                FlatTensor::new(x, &order).view(1),
-                buffer(&output),
-                lanes,
-                order.len,
-                order.inner,
-                first,
-                element(spec.dtype),
-            );
-        }
+        multiply_in_turn::launch(
+            &x.client,
+            limits.grid_of_units(lanes),
+            cube_dim(),
+            FlatTensor::new(x, &order).view(1),
+            buffer(&output),
+            lanes,
+            order.len,
+            order.inner,
+            first,
+            element(spec.dtype),
+        );
     }
     output
 }
 
-#[cube(launch_unchecked)]
+#[cube(launch)]
 fn multiply_in_turn<E: Numeric>(
     factors: &FlatView<E, Const<1>>,
     products: &mut [E],

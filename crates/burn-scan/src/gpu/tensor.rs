@@ -7,12 +7,12 @@ use burn_cubecl::tensor::CubeTensor;
 use cubecl::prelude::*;
 use cubecl::zspace::{Strides, metadata::Metadata};
 
-use super::limits::Limits;
+use super::limits::{Limits, cube_dim};
 use super::view::FlatViewLaunch;
 use crate::algebra::dtype::integer_range;
 use crate::call::layout::{Axes, Axis, DimOrder};
 use crate::call::refusal::{Result, require};
-use crate::call::{Dims, Spec};
+use crate::call::{Dims, Spec, marker_of_fresh_memory};
 
 /// Elements in one access, where the layout allows: 16 bytes of halves, or of f32.
 const VECTORS: [usize; 2] = [8, 4];
@@ -199,7 +199,26 @@ pub(super) fn matrix(beside: &CubeTensor, sizes: [usize; 2], dtype: DType) -> Cu
 pub(super) fn scratch(beside: &CubeTensor, len: usize, dtype: DType) -> CubeTensor {
     let (client, device) = (beside.client.clone(), beside.device.clone());
     let handle = client.empty(len * dtype.size());
-    CubeTensor::new_contiguous(client, device, Shape::new([len]), handle, dtype)
+    let tensor = CubeTensor::new_contiguous(client, device, Shape::new([len]), handle, dtype);
+    if let (Some(marker), words @ 1..) = (marker_of_fresh_memory(), len * dtype.size() / 4) {
+        let all = buffer(&CubeTensor { dtype: DType::U32, ..tensor.clone() });
+        mark_fresh::launch(
+            &tensor.client,
+            Limits::MINIMUM.grid_of_units(words),
+            cube_dim(),
+            all,
+            words,
+            marker as u32,
+        );
+    }
+    tensor
+}
+
+#[cube(launch)]
+fn mark_fresh(words: &mut [u32], count: usize, marker: u32) {
+    if ABSOLUTE_POS < count {
+        words[ABSOLUTE_POS] = marker;
+    }
 }
 
 /// An empty buffer cannot be bound, so one that no unit touches stands in for it.

@@ -12,9 +12,9 @@ use crate::cpu::block::Block;
 use crate::cpu::number::Accumulator;
 use crate::cpu::parallel::{for_each_piece, for_each_task};
 use crate::cpu::scratch;
-use crate::cpu::writer::Writer;
+use crate::cpu::writer::{Region, RowWriter, Writer};
 
-type Outputs<'a, T> = AttentionInputs<&'a Writer<'a, T>>;
+type Outputs<'a, T> = AttentionInputs<RowWriter<'a, T>>;
 
 /// The gradients of `q` and of `k` at each token of a sequence, summed over some value heads of one head.
 type HeadSums<T> = [T];
@@ -32,7 +32,8 @@ struct Scratch<V: Block> {
 pub(super) fn run<T: Accumulator, V: Block<Element = T>>(
     like: V,
     operands: &Operands<T>,
-    outputs: &Outputs<T>,
+    given: AttentionInputs<()>,
+    writers: &[Writer<T>],
 ) {
     let (sizes, group) = (operands.sizes, operands.sizes.group());
     // A task sums the gradients of `q` and `k` over a run of value heads, which keeps those sums smaller than
@@ -60,23 +61,43 @@ pub(super) fn run<T: Accumulator, V: Block<Element = T>>(
         let (head, first) = (task / tasks_in_head, task % tasks_in_head * run);
         for value_head in first..group.min(first + run) {
             let own = (group > 1).then_some(&mut *own);
-            scratch.walk_back(&operands.walk(head * group + value_head), outputs, own);
+            let walk = operands.walk(head * group + value_head);
+            let mut of_head = walk.head_region();
+            if group > 1 {
+                of_head = Region { rows: 0..0, ..of_head };
+            }
+            let regions = [
+                given.state.map(|()| walk.state_region()),
+                Some(of_head.clone()),
+                Some(of_head),
+                Some(walk.region(sizes.values)),
+                given.log_decay.map(|()| walk.region(sizes.gates)),
+                given.beta.map(|()| walk.region(1)),
+            ];
+            let parts = writers.iter().zip(regions.into_iter().flatten());
+            // SAFETY: no two walks have the same value head of the same sequence, and a walk has rows of a head
+            // only if no other shares that head.
+            let outputs = given.name(parts.map(|part| unsafe { RowWriter::new(part) }));
+            scratch.walk_back(&walk, &outputs, own);
         }
     });
 
     let row = || scratch::zeroed::<T>(sizes.keys);
     for_each_task(if group > 1 { heads } else { 0 }, operands.threads(), row, |total, head| {
         let walk = operands.walk(head * group);
+        let AttentionInputs { q, k, .. } = given.name(writers);
+        // SAFETY: each head of each sequence is one task's here.
+        let outputs = [q, k].map(|writer| unsafe { RowWriter::new((writer, walk.head_region())) });
         let (len, start) = (walk.tokens.len(), walk.tokens.start);
         let parts =
             &sums[(start * sizes.heads + head % sizes.heads * len) * tasks_in_head * of_token..];
         for (place, token) in walk.tokens.clone().enumerate() {
-            for (row, writer) in (2 * place..).zip([outputs.q, outputs.k]) {
+            for (row, writer) in (2 * place..).zip(&outputs) {
                 total.fill(T::zeroed());
                 for part in parts.chunks(len * of_token).take(tasks_in_head) {
                     add(total, &part[row * sizes.keys..]);
                 }
-                walk.write(writer, walk.rows(token).0, total);
+                writer.write(token, total);
             }
         }
     });
@@ -138,7 +159,7 @@ impl<T: Accumulator, V: Block<Element = T>> Scratch<V> {
                 self.store(walk, tokens.clone(), outputs, sums.as_deref_mut());
             }
         }
-        if let Some(writer) = outputs.state {
+        if let Some(writer) = &outputs.state {
             walk.store_state(writer, &self.grad_state, &mut self.tile.row);
         }
     }
@@ -157,13 +178,12 @@ impl<T: Accumulator, V: Block<Element = T>> Scratch<V> {
         outputs: &Outputs<T>,
         mut sums: Option<&mut HeadSums<T>>,
     ) {
-        let AttentionSizes { keys, values, gates, .. } = walk.operands.sizes;
+        let AttentionSizes { keys, gates, .. } = walk.operands.sizes;
         let (gradient, row) = (&self.gradient, &mut self.tile.row);
         for (place, token) in tokens.enumerate() {
-            let (of_head, of_value_head) = walk.rows(token);
             let scaled = [
-                (&gradient.queries, outputs.q, Some(walk.operands.scale)),
-                (&gradient.keys, outputs.k, None),
+                (&gradient.queries, &outputs.q, Some(walk.operands.scale)),
+                (&gradient.keys, &outputs.k, None),
             ];
             for (sum, (matrix, writer, scale)) in (2 * (token - walk.tokens.start)..).zip(scaled) {
                 matrix.copy_row(place, row);
@@ -172,20 +192,20 @@ impl<T: Accumulator, V: Block<Element = T>> Scratch<V> {
                 }
                 match &mut sums {
                     Some(sums) => add(&mut sums[sum * keys..][..keys], row),
-                    None => walk.write(writer, of_head, &row[..keys]),
+                    None => writer.write(token, row),
                 }
             }
             gradient.updates.copy_row(place, row);
-            walk.write(outputs.v, of_value_head, &row[..values]);
-            if let Some(writer) = outputs.log_decay {
+            outputs.v.write(token, row);
+            if let Some(writer) = &outputs.log_decay {
                 gradient.gates.copy_row(place, row);
                 if gates < keys {
                     row[0] = gradient.gates.sum_of_row(place);
                 }
-                walk.write(writer, of_value_head, &row[..gates]);
+                writer.write(token, row);
             }
-            if let Some(writer) = outputs.beta {
-                walk.write(writer, of_value_head, &gradient.betas[place..=place]);
+            if let Some(writer) = &outputs.beta {
+                writer.write(token, &gradient.betas[place..]);
             }
         }
     }

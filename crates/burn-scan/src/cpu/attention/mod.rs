@@ -15,7 +15,7 @@ use super::block::Block;
 use super::output::Finished;
 use super::parallel::for_each_task;
 use super::vector::{F32x16, F64x8, with_baseline, with_vectors};
-use super::writer::{Writer, write_outputs};
+use super::writer::{RowWriter, Writer, write_outputs};
 use crate::call::refusal::Result;
 use crate::call::{AttentionCall, Family, Spec};
 use matrix::Matrix;
@@ -54,7 +54,7 @@ fn attend<V: Block>(
     // SAFETY: the sequences cover every token and every entry, and each has a walk for every value head.
     unsafe {
         write_outputs(specs, None, reused, simd_level, |writers| match call.inputs.is_gradient() {
-            true => backward::run(like, &operands, &call.inputs.name(writers)),
+            true => backward::run(like, &operands, call.inputs, writers),
             false => forward(like, &operands, &writers[0], &writers[1]),
         })
     }
@@ -70,6 +70,9 @@ fn forward<V: Block>(
     let scratch = || (Tile::new(like, operands), Matrix::zeros(like, sizes.keys, sizes.values));
     for_each_task(operands.walks(), operands.threads(), scratch, |(tile, state), number| {
         let walk = operands.walk(number);
+        let parts = [(o, walk.region(sizes.values)), (last, walk.state_region())];
+        // SAFETY: no two walks have the same value head of the same sequence. A state is read before it is written.
+        let [o, last] = parts.map(|part| unsafe { RowWriter::new(part) });
         walk.load_state(operands.state.as_ref(), state, &mut tile.row);
         for tokens in walk.tiles() {
             tile.load(&walk, tokens.clone(), true);
@@ -78,9 +81,9 @@ fn forward<V: Block>(
             tile.advance(state);
             for (token, probe) in tokens.zip(tile.first_query..) {
                 tile.seen.copy_row(probe, &mut tile.row);
-                walk.write(o, walk.rows(token).1, &tile.row[..sizes.values]);
+                o.write(token, &tile.row);
             }
         }
-        walk.store_state(last, state, &mut tile.row);
+        walk.store_state(&last, state, &mut tile.row);
     });
 }

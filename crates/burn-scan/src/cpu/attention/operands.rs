@@ -5,15 +5,18 @@ use std::ops::Range;
 use fearless_simd::Level;
 
 use super::matrix::Matrix;
-use super::tile::TILE;
+
 use crate::call::refusal::Result;
 use crate::call::{AttentionCall, AttentionSizes};
 use crate::cpu::block::Block;
 use crate::cpu::number::{Accumulator, Number};
 use crate::cpu::parallel::threads_for;
 use crate::cpu::view::Source;
-use crate::cpu::writer::Writer;
+use crate::cpu::writer::{Region, RowWriter};
 use crate::cpu::{View, offsets, scratch};
+
+/// The most tokens in a tile.
+pub(super) const TILE: usize = 16;
 
 /// A gate whose logarithm is below this is *closed*: it is zero even in f64.
 const CLOSED: f32 = -746.;
@@ -143,24 +146,36 @@ impl<T: Accumulator> Walk<'_, T> {
 
     pub fn store_state<V: Block<Element = T>>(
         &self,
-        writer: &Writer<T>,
+        writer: &RowWriter<T>,
         state: &Matrix<V>,
         row: &mut [T],
     ) {
-        let AttentionSizes { keys, values, .. } = self.operands.sizes;
-        for (key, number) in
-            self.first_state_row.into_iter().flat_map(|first| (0..keys).zip(first..))
-        {
+        for (key, number) in self.state_region().rows.enumerate() {
             state.copy_row(key, row);
-            self.write(writer, number, &row[..values]);
+            writer.write(number, row);
         }
     }
 
-    /// Writes row `number` of an output. It must be one of this walk's rows, or one of its head's if no other
-    /// walk of that head is at work.
-    #[inline(always)]
-    pub fn write(&self, writer: &Writer<T>, number: usize, row: &[T]) {
-        // SAFETY: the walks' rows do not overlap, and each walk is on one thread.
-        unsafe { writer.write(number * row.len(), row) };
+    /// Its part of the states, by key.
+    pub fn state_region(&self) -> Region {
+        let AttentionSizes { keys, values, .. } = self.operands.sizes;
+        Region::of_groups(
+            self.first_state_row.map_or(0..0, |first| first..first + keys),
+            0..1,
+            1,
+            values,
+        )
+    }
+
+    /// Its part of a tensor that has `width` numbers for each value head of each token.
+    pub fn region(&self, width: usize) -> Region {
+        let own = self.value_head..self.value_head + 1;
+        Region::of_groups(self.tokens.clone(), own, self.operands.sizes.value_heads, width)
+    }
+
+    /// The part of `q` or `k` that it shares with the other walks of its head.
+    pub fn head_region(&self) -> Region {
+        let AttentionSizes { heads, keys, .. } = self.operands.sizes;
+        Region::of_groups(self.tokens.clone(), self.head..self.head + 1, heads, keys)
     }
 }

@@ -12,12 +12,10 @@ use std::ops::Range;
 use bytemuck::Zeroable;
 
 use super::matrix::Matrix;
-use super::operands::{Operands, Walk};
+use super::operands::{Operands, TILE, Walk};
 use crate::algebra::Value;
 use crate::cpu::block::Block;
 use crate::cpu::scratch;
-
-pub(super) const TILE: usize = 16;
 
 pub(super) struct Tile<V: Block> {
     pub like: V,

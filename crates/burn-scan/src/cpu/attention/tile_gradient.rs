@@ -6,8 +6,8 @@
 use bytemuck::Zeroable;
 
 use super::matrix::Matrix;
-use super::operands::Operands;
-use super::tile::{TILE, Tile};
+use super::operands::{Operands, TILE};
+use super::tile::Tile;
 use crate::cpu::block::Block;
 use crate::cpu::scratch;
 

@@ -16,7 +16,7 @@ use super::parallel::{for_each_task, threads_for};
 use super::scratch::Aligned;
 use super::vector::{F32x16, F64x8, with_baseline, with_vectors};
 use super::view::Source;
-use super::writer::{Writer, write_outputs};
+use super::writer::{Region, RowWriter, Writer, write_outputs};
 use super::{View, offsets, scratch};
 use crate::call::layout::DimOrder;
 use crate::call::refusal::Result;
@@ -108,20 +108,6 @@ struct Strip<T> {
     stage: Aligned<T>,
 }
 
-impl<T: Accumulator> Strip<T> {
-    /// Writes this strip's part of row `number` of an output that has rows of `channels`.
-    fn write(&self, writer: &Writer<T>, [number, channels]: [usize; 2], values: &[T]) {
-        self.write_columns(writer, number * channels, 1, values);
-    }
-
-    /// The same, where each channel has `columns` numbers and the row begins at channel `first`.
-    fn write_columns(&self, writer: &Writer<T>, first: usize, columns: usize, values: &[T]) {
-        let values = &values[..self.channels.len() * columns];
-        // SAFETY: a task writes only its own channels, in the rows of its own span or entry.
-        unsafe { writer.write((first + self.channels.start) * columns, values) };
-    }
-}
-
 impl<T: Accumulator, V: Block<Element = T>> Convolution<'_, V> {
     fn run(&self, call: &ConvolutionCall, writers: &[Writer<T>]) {
         let ConvolutionSizes { channels, width, entries, .. } = self.sizes;
@@ -144,25 +130,58 @@ impl<T: Accumulator, V: Block<Element = T>> Convolution<'_, V> {
             row: rows(width),
             stage: Aligned::zeroed(0),
         };
-        let gradients = call.inputs.is_gradient().then(|| call.inputs.name(writers));
+
         let threads = threads_for((self.sizes.tokens() * channels).saturating_mul(width));
         for_each_task(strips * (spans + entries), threads, scratch, |strip, task| {
             let (first, number) = (task / (spans + entries) * STRIP, task % (spans + entries));
             self.load_taps(strip, first..channels.min(first + STRIP));
-            match (number.checked_sub(spans), &gradients) {
-                (None, None) => {
-                    self.pieces(number).for_each(|piece| self.forward(strip, piece, &writers[0]))
+            let entry = number.checked_sub(spans);
+            let regions =
+                self.regions(call, &strip.channels, entry.is_none().then_some(number), entry);
+            // SAFETY: no two tasks have the same channel of the same span, or of the same entry.
+            let mut own = writers.iter().zip(regions).map(|part| unsafe { RowWriter::new(part) });
+            if call.inputs.is_gradient() {
+                let gradients = call.inputs.name(own);
+                match (entry, &gradients.state) {
+                    (None, _) => self.backward(strip, number, &gradients),
+                    (Some(entry), Some(writer)) => {
+                        self.grad_rows(strip, entry, 0..width - 1, writer, entry * (width - 1)..)
+                    }
+                    (Some(_), None) => {}
                 }
-                (None, Some(gradients)) => self.backward(strip, number, gradients),
-                (Some(entry), None) => self.last_state(strip, entry, &writers[1]),
-                (Some(entry), Some(gradients)) => {
-                    let rows = entry * (width - 1)..;
-                    gradients
-                        .state
-                        .inspect(|writer| self.grad_rows(strip, entry, 0..width - 1, writer, rows));
+            } else {
+                let writer = &own.nth(entry.is_some().into()).expect("two outputs");
+                match entry {
+                    None => {
+                        self.pieces(number).for_each(|piece| self.forward(strip, piece, writer))
+                    }
+                    Some(entry) => self.last_state(strip, entry, writer),
                 }
             }
         });
+    }
+
+    /// The part of each output that belongs to some channels of a span, or of an entry of the states.
+    fn regions(
+        &self,
+        call: &ConvolutionCall,
+        own: &Range<usize>,
+        span: Option<usize>,
+        entry: Option<usize>,
+    ) -> impl Iterator<Item = Region> + use<T, V> {
+        let ConvolutionSizes { channels, width, .. } = self.sizes;
+        let region = |number: Option<usize>, rows: usize, columns: usize| {
+            let rows = number.map_or(0..0, |number| number * rows..(number + 1) * rows);
+            Some(Region::of_groups(rows, own.clone(), channels, columns))
+        };
+        let (tokens, state) = (region(span, self.sizes.span(), 1), region(entry, width - 1, 1));
+        let regions = match call.inputs.is_gradient() {
+            true => {
+                [call.inputs.state.and(state), tokens, region(span, 1, width), region(span, 1, 1)]
+            }
+            false => [tokens, state, None, None],
+        };
+        regions.into_iter().flatten()
     }
 
     /// Each sequence that has tokens in a span, with their places in that sequence.
@@ -235,7 +254,7 @@ impl<T: Accumulator, V: Block<Element = T>> Convolution<'_, V> {
         &self,
         strip: &mut Strip<T>,
         (sequence, places): (usize, Range<usize>),
-        y: &Writer<T>,
+        y: &RowWriter<T>,
     ) {
         self.load_extended(strip, sequence, places.start..places.end + self.sizes.width - 1);
         for (row, place) in places.enumerate() {
@@ -256,21 +275,17 @@ impl<T: Accumulator, V: Block<Element = T>> Convolution<'_, V> {
                     }
                 },
             );
-            strip.write(
-                y,
-                [self.sequences[sequence].start + place, self.sizes.channels],
-                &strip.row,
-            );
+            y.write(self.sequences[sequence].start + place, &strip.row);
         }
     }
 
-    fn last_state(&self, strip: &mut Strip<T>, entry: usize, last: &Writer<T>) {
+    fn last_state(&self, strip: &mut Strip<T>, entry: usize, last: &RowWriter<T>) {
         let (len, history) = (self.sequences[entry].len(), self.sizes.width - 1);
         self.load_extended(strip, entry, len..len + history);
         for (number, row) in
             (entry * history..(entry + 1) * history).zip(strip.extended.chunks(strip.pitch))
         {
-            strip.write(last, [number, self.sizes.channels], row);
+            last.write(number, row);
         }
     }
 
@@ -278,10 +293,9 @@ impl<T: Accumulator, V: Block<Element = T>> Convolution<'_, V> {
         &self,
         strip: &mut Strip<T>,
         span: usize,
-        gradients: &ConvolutionInputs<&Writer<T>>,
+        gradients: &ConvolutionInputs<RowWriter<T>>,
     ) {
-        let (like, ConvolutionSizes { channels, width, .. }, pitch) =
-            (self.like, self.sizes, strip.pitch);
+        let (like, width, pitch) = (self.like, self.sizes.width, strip.pitch);
         strip.grad_taps.fill(T::zeroed());
         for (sequence, places) in self.pieces(span) {
             let positions = places.start + width - 1..places.end + width - 1;
@@ -289,7 +303,7 @@ impl<T: Accumulator, V: Block<Element = T>> Convolution<'_, V> {
                 strip,
                 sequence,
                 positions,
-                gradients.x,
+                &gradients.x,
                 self.sequences[sequence].start + places.start..,
             );
             let Strip { grad_taps, extended, tokens, .. } = strip;
@@ -320,10 +334,10 @@ impl<T: Accumulator, V: Block<Element = T>> Convolution<'_, V> {
                 .enumerate()
                 .for_each(|(tap, to)| *to = strip.grad_taps[tap * pitch + channel]);
         }
-        strip.write_columns(gradients.weight, span * channels, width, &strip.row);
-        gradients
-            .bias
-            .inspect(|bias| strip.write(bias, [span, channels], &strip.grad_taps[width * pitch..]));
+        gradients.weight.write(span, &strip.row);
+        if let Some(bias) = &gradients.bias {
+            bias.write(span, &strip.grad_taps[width * pitch..]);
+        }
     }
 
     /// Writes the gradient of some positions of an extended sequence to `rows` of an output. It leaves
@@ -333,7 +347,7 @@ impl<T: Accumulator, V: Block<Element = T>> Convolution<'_, V> {
         strip: &mut Strip<T>,
         sequence: usize,
         positions: Range<usize>,
-        writer: &Writer<T>,
+        writer: &RowWriter<T>,
         rows: RangeFrom<usize>,
     ) {
         let (like, ConvolutionSizes { channels, width, entries, .. }, pitch) =
@@ -396,7 +410,7 @@ impl<T: Accumulator, V: Block<Element = T>> Convolution<'_, V> {
                     }
                 },
             );
-            strip.write(writer, [number, channels], &strip.row);
+            writer.write(number, &strip.row);
         }
     }
 }

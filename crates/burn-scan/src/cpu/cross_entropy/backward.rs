@@ -14,6 +14,7 @@ use crate::cpu::output::{Finished, Output, Start};
 use crate::cpu::prefetch::{CACHE_LINE, Prefetch};
 use crate::cpu::scratch;
 use crate::cpu::vector::Vector;
+use crate::cpu::view::Source;
 
 /// All that the gradient of a row's logits depends on.
 #[derive(Clone, Copy)]
@@ -38,13 +39,15 @@ impl Loss<'_> {
             _ => upstream[row],
         };
 
-        let logits = inputs[0].bits::<Stored>(&order, simd_level);
+        let reused = Output::over(&inputs[0], &specs[0], &order);
+        let logits = reused.is_none().then(|| inputs[0].bits::<Stored>(&order, simd_level));
 
         // `block` has the logits from `flat` on, which may belong to several rows. `end` is the address at
         // which their gradients end.
         let differentiate = |flat: usize, mut block: &mut [V::Element], end: usize| {
             let input_end = logits
-                .dense_memory()
+                .as_ref()
+                .and_then(Source::dense_memory)
                 .map_or(end, |(start, size)| start + (flat + block.len()) * size);
             let next = [input_end, end].map(|end| end..end + BLOCK * size_of::<Stored>());
             let mut ahead = [0, 1].map(|tensor| Prefetch::of(&next[tensor..=tensor]));
@@ -63,10 +66,8 @@ impl Loss<'_> {
                 (row, first) = (row + 1, 0);
             }
         };
-        let (output, start) = match Output::over(&inputs[0], &specs[0], &order) {
-            Some(output) => (output, Start::Ready),
-            None => (Output::new(&specs[0], &order)?, Start::Copy(&logits)),
-        };
+        let output = reused.map_or_else(|| Output::new(&specs[0], &order), Ok)?;
+        let start = logits.as_ref().map_or(Start::Ready, Start::Copy);
         let is_narrow = Stored::DTYPE != V::Element::DTYPE;
         let widened = || scratch::zeroed::<V::Element>(if is_narrow { BLOCK } else { 0 });
         let output = output.in_blocks(&start, BLOCK, widened, |widened, flat, block| {

@@ -42,7 +42,7 @@ pub(super) fn run<I: Index>(
         (spec.dtype, spec.dtype.size()),
         |T| {
             let reused = table.and_then(|table| Output::over(table, spec, order));
-            let source = table.map(|table| table.bits::<T>(order, simd_level));
+            let source = table.filter(|_| reused.is_none()).map(|table| table.bits::<T>(order, simd_level));
             let is_untouched = table.is_none() && is_sparse::<T, I>(targets);
             let (mut output, start) = match (reused, &source) {
                 (Some(output), _) => (output, Start::Ready),

@@ -99,8 +99,6 @@ impl<'a, I: Index> CheckedIndices<'a, I> {
 
     /// Shares a table out among threads. `work` gets a slab, some of its rows, and the elements of those
     /// rows as `start` leaves them. It gets each row once.
-    ///
-    /// The table's own input must not be read meanwhile, unless `start` copies it to a new tensor.
     pub fn for_each_part<T: Number, S>(
         &self,
         (table, start): (&mut Output, &Start<T>),
@@ -112,6 +110,7 @@ impl<'a, I: Index> CheckedIndices<'a, I> {
         if slabs * rows * width == 0 {
             return;
         }
+        table.claim();
         let work = |scratch: &mut S, slab: usize, own: Range<usize>| {
             // SAFETY: the table is borrowed exclusively, and these rows are in no other part.
             let part = unsafe {
@@ -142,6 +141,7 @@ impl<'a, I: Index> CheckedIndices<'a, I> {
         work: impl Fn(usize, Range<usize>, &mut [MaybeUninit<T>]) + Sync,
     ) {
         let items = self.items;
+        output.claim();
         for_each_range(
             self.slabs * items,
             self.width,

@@ -47,12 +47,12 @@ fn run_as<A: Accumulator, Bits: Addend, I: Index>(
     simd_level: Level,
 ) -> Result<Finished> {
     let (first, spec) = (&inputs[0], &inputs[0].spec);
-    let [table, values] =
-        [first, &inputs[1]].map(|input| input.source::<A>(order, input.spec.sizes(), simd_level));
+    let source =
+        |input: usize| inputs[input].source::<A>(order, inputs[input].spec.sizes(), simd_level);
     let wide = Spec { dtype: A::DTYPE, ..spec.clone() };
-    let mut sums = Output::over_or_copy(first, &table, &wide, order)?;
+    let mut sums = Output::over_or_copy(first, || source(0), &wide, order)?;
     if sums.elements > 0 {
-        let (values, counts) = (values.to_dense(), Counts::new(targets));
+        let (values, counts) = (source(1).to_dense(), Counts::new(targets));
         let add = |sums: &mut Output| {
             add::to_ready::<Bits, I>(sums, bytemuck::cast_slice(&values), targets, simd_level)
         };

@@ -26,9 +26,9 @@ pub(super) fn run<I: Index>(
     let CheckedIndices { rows, items, width, columns, .. } = *targets;
     let winners = specs.get(1).map(|spec| Output::zeroed(spec, order)).transpose()?;
     let table = with_number!(specs[0].dtype, |T| {
-        let [table, values] = [0, 1].map(|input| inputs[input].bits::<T>(order, simd_level));
-        let mut table = Output::over_or_copy(&inputs[0], &table, &specs[0], order)?;
-        let values = values.to_dense();
+        let bits = |input: usize| inputs[input].bits::<T>(order, simd_level);
+        let mut table = Output::over_or_copy(&inputs[0], || bits(0), &specs[0], order)?;
+        let values = bits(1).to_dense();
         targets.for_each_part(
             (&mut table, &Start::Ready),
             items * width,

@@ -11,7 +11,7 @@ use crate::cpu::block::Block;
 use crate::cpu::number::Accumulator;
 use crate::cpu::parallel::{for_each_piece, for_each_task, threads_for};
 use crate::cpu::scratch;
-use crate::cpu::writer::Writer;
+use crate::cpu::writer::{RowWriter, Writer};
 
 type Outputs<'a, V> = SelectiveInputs<&'a Writer<'a, V>>;
 
@@ -62,7 +62,16 @@ pub(super) fn run<V: Accumulator, B: Block<Element = V>>(
         Scratch { a, h, g, g_at_end, grad_a, grad_a_in_tile, gates, decayed }
     };
     for_each_piece(tasks, operands.threads(), scratch, |scratch, _, (task, sums)| {
-        scratch.run_task(zero, operands, &task, sums, outputs);
+        let [of_steps, of_states] = operands.regions(&task);
+        let parts = [
+            (Some(outputs.u), of_steps.clone()),
+            (Some(outputs.delta), of_steps),
+            (outputs.state, of_states),
+        ];
+        // SAFETY: no two tasks have the same channel of the same sequence.
+        let writers =
+            parts.map(|(writer, region)| Some(unsafe { RowWriter::new((writer?, region)) }));
+        scratch.run_task(zero, operands, &task, sums, writers);
     });
     add_up(operands, &sums, outputs);
 }
@@ -74,7 +83,7 @@ impl<V: Accumulator, B: Block<Element = V>> Scratch<B> {
         operands: &Operands<V>,
         task: &Task,
         mut sums: PartialSums<V>,
-        outputs: &Outputs<V>,
+        [of_u, of_delta, of_state]: [Option<RowWriter<V>>; 3],
     ) {
         let (steps, states) = (operands.steps(task), operands.sizes.states);
         let longest = operands.sequences[task.sequences.clone()].iter().map(Range::len).max();
@@ -95,13 +104,13 @@ impl<V: Accumulator, B: Block<Element = V>> Scratch<B> {
             for (places, checkpoint) in walk.tiles().zip(checkpoints.chunks_mut(states)).rev() {
                 let gradients =
                     self.walk_back(&walk, places.clone(), checkpoint, &mut sums, steps.start);
-                for (writer, tile) in [outputs.u, outputs.delta].into_iter().zip(&gradients) {
+                for (writer, tile) in of_u.iter().chain(&of_delta).zip(&gradients) {
                     walk.store(writer, places.clone(), tile);
                 }
             }
             let of_a = sums.a[(walk.channels.start - task.channels.start) * states..].iter_mut();
             of_a.zip(walk.rows(&self.grad_a)).for_each(|(total, part)| *total = total.plus(part));
-            if let Some(grad_initial) = outputs.state {
+            if let Some(grad_initial) = &of_state {
                 walk.store_states(grad_initial, &self.g);
             }
         }

@@ -6,7 +6,7 @@ use super::gates::{close, fastest, mend_slow_states};
 use super::operands::{Operands, TILE, Tile, Walk};
 use crate::cpu::block::Block;
 use crate::cpu::parallel::for_each_task;
-use crate::cpu::writer::Writer;
+use crate::cpu::writer::{RowWriter, Writer};
 
 pub(super) fn run<B: Block>(
     zero: B,
@@ -15,14 +15,19 @@ pub(super) fn run<B: Block>(
 ) {
     let scratch = || [(); 3].map(|()| operands.zeros(zero, 1));
     for_each_task(operands.tasks(), operands.threads(), scratch, |[a, h, before], task| {
-        for walk in operands.task(task).blocks(zero, operands) {
+        let task = operands.task(task);
+        let [of_steps, of_states] = operands.regions(&task);
+        // SAFETY: no two tasks have the same channel of the same sequence.
+        let [y, last] = [(&outputs[0], of_steps), (&outputs[1], of_states)]
+            .map(|part| unsafe { RowWriter::new(part) });
+        for walk in task.blocks(zero, operands) {
             walk.load_rates(a);
             walk.load_initial(h);
             for places in walk.tiles() {
                 before.copy_from_slice(h);
-                walk.store(&outputs[0], places.clone(), &scan_tile(&walk, places, a, before, h));
+                walk.store(&y, places.clone(), &scan_tile(&walk, places, a, before, h));
             }
-            walk.store_states(&outputs[1], h);
+            walk.store_states(&last, h);
         }
     });
 }

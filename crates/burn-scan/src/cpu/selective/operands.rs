@@ -11,7 +11,7 @@ use crate::cpu::block::{Block, WIDEST};
 use crate::cpu::number::{Accumulator, Number};
 use crate::cpu::parallel::threads_for;
 use crate::cpu::view::Source;
-use crate::cpu::writer::Writer;
+use crate::cpu::writer::{Region, RowWriter};
 use crate::cpu::{View, offsets, scratch};
 
 /// The steps that are loaded together, and that the backward pass computes again together.
@@ -119,6 +119,14 @@ impl<'a, V: Accumulator> Operands<'a, V> {
         self.sequences[task.sequences.start].start..self.sequences[task.sequences.end - 1].end
     }
 
+    /// A task's part of a tensor with the shape of `u`, and its part of the states.
+    pub fn regions(&self, task: &Task) -> [Region; 2] {
+        let SelectiveSizes { channels, states, entries, .. } = self.sizes;
+        let with_states = task.sequences.start..task.sequences.end.min(entries);
+        [(self.steps(task), 1), (with_states, states)]
+            .map(|(rows, width)| Region::of_groups(rows, task.channels.clone(), channels, width))
+    }
+
     pub fn threads(&self) -> usize {
         threads_for(self.u.elements.saturating_mul(self.sizes.states))
     }
@@ -209,10 +217,13 @@ impl<'a, V: Accumulator, B: Block<Element = V>> Walk<'a, B> {
     }
 
     /// Writes a tensor with the shape of `u`.
-    pub fn store(&self, writer: &Writer<V>, places: Range<usize>, tile: &Tile<B>) {
+    pub fn store(&self, writer: &RowWriter<V>, places: Range<usize>, tile: &Tile<B>) {
         for (&block, place) in tile.iter().zip(places) {
-            // SAFETY: these are the walk's own channels and steps, and no two threads have one task.
-            unsafe { writer.write(self.flat(place), &channels(block)[..self.channels.len()]) };
+            writer.write_from(
+                self.index(place),
+                self.channels.start,
+                &channels(block)[..self.channels.len()],
+            );
         }
     }
 
@@ -258,12 +269,11 @@ impl<'a, V: Accumulator, B: Block<Element = V>> Walk<'a, B> {
             .flat_map(move |channel| states.iter().map(move |&block| channels(block)[channel]))
     }
 
-    pub fn store_states(&self, writer: &Writer<V>, states: &[B]) {
+    pub fn store_states(&self, writer: &RowWriter<V>, states: &[B]) {
         if let Some(entry) = self.entry() {
             let mut rows = scratch::with_capacity(self.channels.len() * states.len());
             rows.extend(self.rows(states));
-            // SAFETY: these are the walk's own channels and entry, and no two threads have one task.
-            unsafe { writer.write(self.first_state(entry), &rows) };
+            writer.write_from(entry, self.channels.start * states.len(), &rows);
         }
     }
 

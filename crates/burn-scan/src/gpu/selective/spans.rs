@@ -43,23 +43,20 @@ pub(super) fn plan(
     };
     let table = scratch(u, count * FIELDS, DType::U32);
     let masks = [(); 2].map(|()| matrix(u, [count, 1], DType::Bool(BoolStore::U32)));
-    // SAFETY: a unit writes its own span, if it has one, and the mark of the next, or of span 0.
-    unsafe {
-        plan_spans::launch_unchecked(
-            &u.client,
-            limits.grid_of_units(count),
-            cube_dim(),
-            segments,
-            sequence(inputs.restarts.map(|mask| broadcast(mask, &sizes.of_restarts()))),
-            buffer(&table),
-            buffer(&masks[0]),
-            buffer(&masks[1]),
-            count,
-            u32::from(reverse),
-            inputs.offsets.is_some(),
-            types([offset, wide, inputs.restarts.map_or(DType::U32, |mask| mask.dtype)]),
-        );
-    }
+    plan_spans::launch(
+        &u.client,
+        limits.grid_of_units(count),
+        cube_dim(),
+        segments,
+        sequence(inputs.restarts.map(|mask| broadcast(mask, &sizes.of_restarts()))),
+        buffer(&table),
+        buffer(&masks[0]),
+        buffer(&masks[1]),
+        count,
+        u32::from(reverse),
+        inputs.offsets.is_some(),
+        types([offset, wide, inputs.restarts.map_or(DType::U32, |mask| mask.dtype)]),
+    );
     Spans { count, sequences, table, restarts: (count > sequences).then_some(masks) }
 }
 
@@ -76,7 +73,7 @@ fn first_span<I: Numeric, W: Numeric>(
     }
 }
 
-#[cube(launch_unchecked)]
+#[cube(launch)]
 fn plan_spans<I: Numeric, W: Numeric, M: Numeric>(
     segments: &Segments<I>,
     restarts: &Sequence<FlatView<M, Const<1>>>,
