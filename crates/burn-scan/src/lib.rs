@@ -91,19 +91,22 @@ pub use call::{IndexError, Reduce, Reduction};
 #[cfg(feature = "_force")]
 #[doc(hidden)]
 pub use cpu::force;
-pub use ops::cross_entropy::{CrossEntropy, cross_entropy};
 pub use ops::index::{
     Indexing, SelectIndex, check_indices, check_indices_async, gather, index_add, index_reduce,
     index_select, scatter_add, scatter_reduce, select, take,
 };
 pub use ops::install::{InstallError, install};
-pub use ops::nonzero::nonzero_along;
+pub use ops::loss::{CrossEntropy, cross_entropy};
 pub use ops::scan::{
-    CausalConv, LinearAttention, Scan, associative_scan, causal_conv1d, cummax,
-    cummax_with_indices, cummin, cummin_with_indices, cumprod, cumsum, linear_attention,
-    linear_recurrence, linear_recurrence_with_state, logcumsumexp, selective_scan,
+    Scan, cummax, cummax_with_indices, cummin, cummin_with_indices, cumprod, cumsum,
+    linear_recurrence, logcumsumexp,
 };
-pub use ops::search::{Side, searchsorted};
+pub use ops::sequence::{
+    CausalConv, LinearAttention, associative_scan, causal_conv1d, linear_attention,
+    linear_recurrence_with_state, selective_scan,
+};
+pub use ops::sort::nonzero::nonzero_along;
+pub use ops::sort::search::{Side, searchsorted};
 pub use ops::sort::{Order, sort, topk};
 
 /// Stands for the tests under `gpu`, so that they are reported as ignored where they are not built.

@@ -3,7 +3,7 @@
 use burn_cubecl::CubeBackend;
 
 use super::{ScanBackend, SinglePrimitive, Tensors, require_dtypes};
-use crate::call::refusal::Result;
+use crate::call::shared::refusal::Result;
 use crate::call::{Call, Spec};
 use crate::gpu::{self, Limits};
 

@@ -6,7 +6,7 @@ use burn_core::tensor::DType;
 use burn_ir::{BackendIr, CustomOpIr, HandleContainer, ScalarIr, TensorId, TensorIr};
 
 use super::{ScanBackend, Tensors};
-use crate::call::refusal::{Refusal, Result, require};
+use crate::call::shared::refusal::{Refusal, Result, require};
 use crate::call::{Call, Spec};
 
 /// The encoding of a call changes between versions. With the version in its name, a server refuses

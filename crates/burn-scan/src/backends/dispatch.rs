@@ -10,7 +10,7 @@ use burn_core::backend::{
 use burn_core::tensor::Device;
 
 use super::ScanBackend;
-use crate::call::refusal::{Refusal, Result, require};
+use crate::call::shared::refusal::{Refusal, Result, require};
 use crate::call::{Call, Spec};
 
 /// Evaluates `$body` with `$backend` and `$own_device` set for the backend of `$tensor`.

@@ -5,7 +5,7 @@ use burn_flex::{Flex, FlexTensor, Layout};
 use fearless_simd::Level;
 
 use super::{ScanBackend, SinglePrimitive, Tensors};
-use crate::call::refusal::Result;
+use crate::call::shared::refusal::Result;
 use crate::call::{Call, Spec};
 use crate::cpu::{self, Filled, HostTensor, View, with_bits, with_number};
 

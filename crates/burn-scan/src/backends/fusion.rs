@@ -7,7 +7,7 @@ use burn_fusion::{ExecutionError, Fusion, FusionBackend, FusionTensor};
 use burn_ir::{CustomOpIr, HandleContainer, OperationIr, TensorIr};
 
 use super::{ScanBackend, SinglePrimitive, Tensors, deferred};
-use crate::call::refusal::Result;
+use crate::call::shared::refusal::Result;
 use crate::call::{Call, Spec};
 
 impl<B: FusionBackend + ScanBackend> ScanBackend for Fusion<B> {

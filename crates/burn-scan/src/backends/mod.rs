@@ -26,7 +26,7 @@ pub(crate) use dispatch::{admit_output, require_one_device, run, run_one};
 #[cfg(feature = "remote")]
 pub use router::register_scan_ops;
 
-use crate::call::refusal::{Result, require};
+use crate::call::shared::refusal::{Result, require};
 use crate::call::{Call, Spec};
 
 type Tensors<B> = Vec<BackendTensor<B>>;

@@ -7,7 +7,7 @@ use fearless_simd::Level;
 use ndarray::{ArrayD, IxDyn, ShapeBuilder};
 
 use super::{ScanBackend, SinglePrimitive, Tensors};
-use crate::call::refusal::Result;
+use crate::call::shared::refusal::Result;
 use crate::call::{Call, Spec};
 use crate::cpu::{self, Filled, HostTensor, View};
 
@@ -15,7 +15,7 @@ impl ScanBackend for NdArray {
     fn run(call: &Call, inputs: Tensors<Self>, outputs: &[Spec]) -> Result<Tensors<Self>> {
         // This backend stores Flex32 as F32, and says so.
         for Spec { dtype, .. } in outputs {
-            crate::call::refusal::require!(
+            crate::call::shared::refusal::require!(
                 *dtype != DType::Flex32,
                 "ndarray has no Flex32: use F32"
             );

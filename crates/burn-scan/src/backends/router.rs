@@ -4,7 +4,7 @@ use burn_ir::{BackendIr, OperationIr, TensorIr};
 use burn_router::{BackendRouter, CustomOpRegistry, RouterChannel, RouterClient, RouterTensor};
 
 use super::{ScanBackend, SinglePrimitive, Tensors, deferred};
-use crate::call::refusal::{Result, or_panic};
+use crate::call::shared::refusal::{Result, or_panic};
 use crate::call::{Call, Spec};
 
 /// Adds every operator of this crate to a remote server's custom operations.

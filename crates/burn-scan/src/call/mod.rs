@@ -3,36 +3,50 @@
 //! [`Call::outputs`] is the one gate before any kernel: the public functions and a remote server
 //! both pass through it, and the kernels rely on what it checks.
 
-mod backward;
-mod convert;
-mod dims;
-mod families;
+mod family;
 #[cfg(test)]
 pub(crate) mod fixtures;
-mod index_rule;
-pub(crate) mod layout;
-mod memory;
-mod reduction;
-pub(crate) mod refusal;
-mod spec;
+mod index;
+mod loss;
+mod scan;
+mod sequence;
+pub(crate) mod shared;
+mod sort;
 
 use burn_core::tensor::DType;
 
-pub(crate) use backward::{BackwardContext, Gradients, Saves};
-pub(crate) use convert::{
+pub(crate) use family::{Call, Family, broadcasts};
+pub(crate) use index::reduce::ReduceCall;
+pub use index::reduction::{Reduce, Reduction};
+pub use index::rule::IndexError;
+pub(crate) use index::rule::{Ignored, IndexRule};
+pub(crate) use index::{IndexAction, IndexCall};
+pub(crate) use loss::{CrossEntropyCall, STATISTICS};
+pub(crate) use scan::ScanCall;
+pub(crate) use scan::check_offsets::CheckOffsetsCall;
+pub(crate) use scan::offsets::OffsetsCall;
+pub(crate) use sequence::attention::{AttentionCall, AttentionInputs, AttentionSizes};
+pub(crate) use sequence::convolution::{ConvolutionCall, ConvolutionInputs, ConvolutionSizes};
+pub(crate) use sequence::interleave::{InterleaveCall, StridedSteps};
+pub(crate) use sequence::recurrence_step::{RecurrenceInputs, RecurrenceStepCall};
+pub(crate) use sequence::selective::{
+    LOWEST_RATE, MAY_CLOSE, SelectiveCall, SelectiveInputs, SelectiveSizes,
+};
+pub(crate) use sequence::{SequenceModel, Sequences, require_mixable};
+pub(crate) use shared::backward::{BackwardContext, Gradients, Saves};
+pub(crate) use shared::convert::{
     cast, is_tracked, make_readable, position_dtype, reshape, settings, zeros,
 };
-pub(crate) use dims::{Dims, resolve_dim};
-pub(crate) use families::*;
-pub use index_rule::IndexError;
-pub(crate) use index_rule::{Ignored, IndexRule};
+pub(crate) use shared::dims::{Dims, resolve_dim};
 #[cfg(feature = "_force")]
-pub use memory::mark_fresh_memory;
-pub(crate) use memory::{marker_of_fresh_memory, require_room};
-pub use reduction::{Reduce, Reduction};
-pub(crate) use spec::Spec;
+pub use shared::memory::mark_fresh_memory;
+pub(crate) use shared::memory::{marker_of_fresh_memory, require_room};
+pub(crate) use shared::spec::Spec;
+pub(crate) use sort::SortCall;
+pub(crate) use sort::nonzero::NonzeroCall;
+pub(crate) use sort::search::SearchCall;
 
-use refusal::{Result, require};
+use shared::refusal::{Result, require};
 
 impl Call {
     /// Checks the inputs and describes the outputs.

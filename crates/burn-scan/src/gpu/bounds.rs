@@ -3,7 +3,7 @@
 use burn_core::tensor::DType;
 use cubecl::prelude::*;
 
-use super::tensor::{element, sequence};
+use super::device::tensor::{element, sequence};
 use crate::algebra::dtype::{accumulator, integer_range};
 use crate::call::IndexRule;
 

@@ -5,8 +5,8 @@ use burn_core::tensor::DType;
 use burn_cubecl::tensor::CubeTensor;
 use serde::{Deserialize, Serialize};
 
-use super::limits::Limits;
-use super::tensor::sizes;
+use super::device::limits::Limits;
+use super::device::tensor::sizes;
 use crate::call::Call;
 
 /// The variable that names the file of records, one in each line.

@@ -1,11 +1,10 @@
 //! The public functions. Each builds a call and hands it to `backends`.
 
-pub(crate) mod cross_entropy;
 pub(crate) mod index;
 pub(crate) mod install;
-pub(crate) mod nonzero;
+pub(crate) mod loss;
 pub(crate) mod scan;
-pub(crate) mod search;
+pub(crate) mod sequence;
 pub(crate) mod sort;
 
 /// The value of an `option` that a second one could not replace without losing the first.

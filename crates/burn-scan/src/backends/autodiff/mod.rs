@@ -15,7 +15,7 @@ use burn_core::backend::{
 use super::dispatch::unwrap;
 use super::{ScanBackend, Tensors};
 use crate::call::Spec;
-use crate::call::refusal::Result;
+use crate::call::shared::refusal::Result;
 use nodes::{CallNode, OwnedCall, Record, SavedInput, Tracked};
 
 /// Runs `forward`, which is `call` on the inner backend, and records it.

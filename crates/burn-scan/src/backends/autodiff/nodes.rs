@@ -18,7 +18,7 @@ use burn_core::tensor::Shape;
 
 use crate::backends::dispatch::{self, unwrap};
 use crate::backends::{ScanBackend, Tensors};
-use crate::call::refusal::{Refusal, Result, or_panic};
+use crate::call::shared::refusal::{Refusal, Result, or_panic};
 use crate::call::{BackwardContext, Family, Spec, require_room};
 
 pub(super) type Tracked<B> = FloatTensor<Autodiff<B>>;

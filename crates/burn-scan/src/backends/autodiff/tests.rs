@@ -9,7 +9,7 @@ use burn_flex::Flex;
 
 use crate::backends::Tensors;
 use crate::backends::dispatch::unwrap;
-use crate::call::refusal::Result;
+use crate::call::shared::refusal::Result;
 use crate::call::{BackwardContext, Family, Gradients, Saves, Spec};
 
 const FLOATS: usize = 9;

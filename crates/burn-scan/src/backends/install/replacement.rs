@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::algebra::OperatorId;
 use crate::backends::ScanBackend;
-use crate::call::refusal::{Refusal, Result, or_panic, require};
+use crate::call::shared::refusal::{Refusal, Result, or_panic, require};
 use crate::call::{Call, Dims, IndexRule, ReduceCall, Reduction, ScanCall, SortCall, Spec};
 use crate::gpu::{self, Limits};
 
@@ -140,7 +140,7 @@ impl Replacement {
         }
         let results = match call {
             Call::Scan(ScanCall { operator: OperatorId::Product, dims, .. }) => {
-                vec![gpu::loop_product::run(&inputs[0], dims, &outputs[0], limits)]
+                vec![gpu::scan::loop_product::run(&inputs[0], dims, &outputs[0], limits)]
             }
             call => or_panic(&self.name, gpu::run(&call, inputs, &outputs, limits)),
         };
@@ -223,7 +223,7 @@ fn as_rows(inputs: &mut [CubeTensor], limits: Limits) -> Result<()> {
     for (input, spec) in inputs.iter_mut().zip(&specs[..2]) {
         *input = reshape(input.clone(), Shape::new([spec.shape.num_elements() / width, width]));
     }
-    inputs[2] = gpu::flat_rows::run(&inputs[2], indexed, limits);
+    inputs[2] = gpu::device::flat_rows::run(&inputs[2], indexed, limits);
     Ok(())
 }
 

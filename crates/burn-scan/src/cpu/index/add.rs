@@ -16,11 +16,12 @@ use super::counts::{Buckets, HeavyRows};
 use super::rows::{OwnRows, PAGE_BYTES, RowItems, add_rows};
 use crate::algebra::tree::INDEX_BLOCK;
 use crate::call::Spec;
-use crate::call::layout::DimOrder;
-use crate::call::refusal::Result;
-use crate::cpu::output::{Finished, Output, Start};
+use crate::call::shared::layout::DimOrder;
+use crate::call::shared::refusal::Result;
+use crate::cpu::memory::output::{Finished, Output, Start};
+use crate::cpu::memory::scratch;
 use crate::cpu::parallel::{for_each_range, for_each_task, threads_for};
-use crate::cpu::{View, force, scratch, with_type};
+use crate::cpu::{View, force, with_type};
 
 /// A small slab that gets no more values than this would spend much of its time on being set up.
 const FEW_VALUES: usize = 512;

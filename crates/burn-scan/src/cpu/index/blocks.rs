@@ -4,8 +4,8 @@ use bytemuck::Zeroable;
 use half::{bf16, f16};
 
 use crate::algebra::tree::INDEX_BLOCK;
-use crate::cpu::number::Number;
-use crate::cpu::scratch;
+use crate::cpu::memory::scratch;
+use crate::cpu::simd::number::Number;
 
 /// A type that can be added at indices.
 pub(super) trait Addend: Number {

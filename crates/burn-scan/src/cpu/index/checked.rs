@@ -9,12 +9,13 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use fearless_simd::Level;
 
 use crate::call::IndexRule;
-use crate::call::layout::DimOrder;
-use crate::call::refusal::Result;
-use crate::cpu::number::Number;
-use crate::cpu::output::{Output, Start};
+use crate::call::shared::layout::DimOrder;
+use crate::call::shared::refusal::Result;
+use crate::cpu::memory::output::{Output, Start};
+use crate::cpu::memory::scratch;
 use crate::cpu::parallel::{for_each_range, for_each_task, threads_for};
-use crate::cpu::{View, scratch, vectorized};
+use crate::cpu::simd::number::Number;
+use crate::cpu::{View, vectorized};
 
 /// Narrower rows cost less to change than to share out among threads.
 const SHARED_WIDTH: usize = 4;

@@ -2,7 +2,7 @@
 
 use super::checked::{Index, row};
 use crate::algebra::tree::INDEX_BLOCK;
-use crate::cpu::scratch;
+use crate::cpu::memory::scratch;
 
 /// Counts items in buckets of rows, a byte for each: a cheap proof that no row is heavy.
 #[derive(Default)]

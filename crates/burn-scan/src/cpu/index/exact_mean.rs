@@ -8,9 +8,9 @@ use super::add::sort_by_row;
 use super::checked::{CheckedIndices, Index};
 use super::rows::within;
 use crate::algebra::dtype::MEAN_SCALE;
-use crate::cpu::number::Accumulator;
-use crate::cpu::output::{Output, Start};
-use crate::cpu::scratch;
+use crate::cpu::memory::output::{Output, Start};
+use crate::cpu::memory::scratch;
+use crate::cpu::simd::number::Accumulator;
 
 /// Whether a float is large enough to show in the mean of terms whose sum overflows.
 #[inline(always)]

@@ -10,14 +10,15 @@ use super::blocks::Addend;
 use super::checked::{CheckedIndices, Index, row};
 use super::exact_mean::{ExactMean, is_large};
 use crate::algebra::dtype::accumulator;
-use crate::call::layout::DimOrder;
-use crate::call::refusal::Result;
+use crate::call::shared::layout::DimOrder;
+use crate::call::shared::refusal::Result;
 use crate::call::{Reduce, Reduction, Spec};
-use crate::cpu::number::Accumulator;
-use crate::cpu::output::{Finished, Output, Start};
+use crate::cpu::View;
+use crate::cpu::memory::output::{Finished, Output, Start};
+use crate::cpu::memory::scratch;
+use crate::cpu::memory::writer::Writer;
 use crate::cpu::parallel::for_each_range;
-use crate::cpu::writer::Writer;
-use crate::cpu::{View, scratch};
+use crate::cpu::simd::number::Accumulator;
 
 pub(super) fn run<I: Index>(
     reduction: Reduction,

@@ -16,9 +16,9 @@ use fearless_simd::Level;
 pub use add::AddPath;
 
 use super::View;
-use super::output::Finished;
-use crate::call::layout::DimOrder;
-use crate::call::refusal::Result;
+use super::memory::output::Finished;
+use crate::call::shared::layout::DimOrder;
+use crate::call::shared::refusal::Result;
 use crate::call::{Dims, IndexAction, IndexCall, ReduceCall, Reduction, Spec};
 use checked::CheckedIndices;
 

@@ -6,13 +6,14 @@ use fearless_simd::Level;
 
 use super::checked::{CheckedIndices, Index, row};
 use crate::call::Spec;
-use crate::call::layout::DimOrder;
-use crate::call::refusal::Result;
-use crate::cpu::number::Number;
-use crate::cpu::output::{Finished, Output};
+use crate::call::shared::layout::DimOrder;
+use crate::call::shared::refusal::Result;
+use crate::cpu::memory::output::{Finished, Output};
+use crate::cpu::memory::view::Source;
 use crate::cpu::parallel::for_each_range;
-use crate::cpu::prefetch::{self, ROWS_AHEAD};
-use crate::cpu::view::Source;
+use crate::cpu::simd::number::Number;
+use crate::cpu::simd::prefetch;
+use crate::cpu::simd::prefetch::ROWS_AHEAD;
 use crate::cpu::{View, with_bits};
 
 /// So few items of a slab cost less than a loop over them, so the loop goes over the slabs.

@@ -8,8 +8,9 @@ use super::blocks::{Addend, BlockSums, add_row};
 use super::checked::{Index, row};
 use super::counts::HeavyRows;
 use crate::algebra::tree::INDEX_BLOCK;
-use crate::cpu::number::Number;
-use crate::cpu::{scratch, vectorized};
+use crate::cpu::memory::scratch;
+use crate::cpu::simd::number::Number;
+use crate::cpu::vectorized;
 
 pub(super) const PAGE_BYTES: usize = 4096;
 

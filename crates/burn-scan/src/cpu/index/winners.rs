@@ -7,13 +7,15 @@ use fearless_simd::Level;
 
 use super::checked::{CheckedIndices, Index, row};
 use super::rows::{RowItems, elements, for_each_batch};
-use crate::call::layout::DimOrder;
-use crate::call::refusal::Result;
+use crate::call::shared::layout::DimOrder;
+use crate::call::shared::refusal::Result;
 use crate::call::{Reduce, Reduction, Spec};
-use crate::cpu::number::{Number, is_nan};
-use crate::cpu::output::{Finished, Output, Start};
-use crate::cpu::prefetch::{self, ROWS_AHEAD};
-use crate::cpu::{View, scratch, vectorized, with_bits, with_number};
+use crate::cpu::memory::output::{Finished, Output, Start};
+use crate::cpu::memory::scratch;
+use crate::cpu::simd::number::{Number, is_nan};
+use crate::cpu::simd::prefetch;
+use crate::cpu::simd::prefetch::ROWS_AHEAD;
+use crate::cpu::{View, vectorized, with_bits, with_number};
 
 pub(super) fn run<I: Index>(
     reduction: Reduction,

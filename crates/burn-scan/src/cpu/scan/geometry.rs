@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::plan::{Plan, ScanPath, VECTOR, rows_can_share_a_tile};
 use crate::algebra::tree::{FAN_OUT, levels_over};
-use crate::call::layout::Lanes;
+use crate::call::shared::layout::Lanes;
 
 /// The bytes in a transposed tile, which leave room in the nearest cache for the tensor itself.
 const TRANSPOSED_TILE: usize = 16 << 10;

@@ -7,10 +7,10 @@ use super::tile::{HEAD, Kernel, READ_OPERANDS, TAIL, Tile};
 use super::tree::{StateLayout, States, Tree};
 use crate::algebra::tree::FAN_OUT;
 use crate::algebra::{Element, MAX_OUTPUTS, Operator, Segmented, State};
-use crate::cpu::grid::{Grid, OutputGrid};
-use crate::cpu::number::Number;
-use crate::cpu::prefetch::{CACHE_LINE, Prefetch};
-use crate::cpu::vector::{Vector, four};
+use crate::cpu::memory::grid::{Grid, OutputGrid};
+use crate::cpu::simd::number::Number;
+use crate::cpu::simd::prefetch::{CACHE_LINE, Prefetch};
+use crate::cpu::simd::vector::{Vector, four};
 
 pub(super) struct VectorKernel<O, V: Vector, const SEGMENTED: bool> {
     /// Any vector of the type that the kernel computes in.

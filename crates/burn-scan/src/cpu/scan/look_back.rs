@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::cpu::scratch;
+use crate::cpu::memory::scratch;
 
 /// `Total` is what a task adds to the lane, and `Prefix` what all earlier tasks have added.
 pub(super) struct LookBack<Total, Prefix> {

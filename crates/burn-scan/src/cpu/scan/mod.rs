@@ -8,6 +8,7 @@
 mod geometry;
 mod kernel;
 mod look_back;
+pub(super) mod offsets;
 mod operands;
 mod plan;
 mod rows;
@@ -24,12 +25,12 @@ use fearless_simd::Level;
 
 pub use plan::ScanPath;
 
-use super::output::{Finished, Output};
+use super::memory::output::{Finished, Output};
 use super::parallel::threads_for;
 use super::{View, force, with_type};
 use crate::algebra::dtype::accumulator;
-use crate::call::layout::{DimOrder, Lanes};
-use crate::call::refusal::Result;
+use crate::call::shared::layout::{DimOrder, Lanes};
+use crate::call::shared::refusal::Result;
 use crate::call::{ScanCall, Spec};
 use geometry::Geometry;
 use operands::Operands;

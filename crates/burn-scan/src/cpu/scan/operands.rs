@@ -7,13 +7,13 @@ use fearless_simd::Level;
 use super::geometry::Window;
 use super::tile::{HEAD, READ_OPERANDS, TAIL};
 use crate::call::ScanCall;
-use crate::call::layout::{DimOrder, Lanes};
+use crate::call::shared::layout::{DimOrder, Lanes};
 use crate::cpu::View;
-use crate::cpu::grid::Grid;
-use crate::cpu::number::Accumulator;
-use crate::cpu::output::Output;
-use crate::cpu::view::Source;
-use crate::cpu::writer::Writer;
+use crate::cpu::memory::grid::Grid;
+use crate::cpu::memory::output::Output;
+use crate::cpu::memory::view::Source;
+use crate::cpu::memory::writer::Writer;
+use crate::cpu::simd::number::Accumulator;
 
 pub(super) struct Operands<'a, V> {
     /// In the order of a [`Tile`](super::tile::Tile)'s inputs.

@@ -8,7 +8,7 @@ use crate::algebra::OperatorId;
 use crate::algebra::dtype::accumulator;
 use crate::algebra::tree::FAN_OUT;
 use crate::call::ScanCall;
-use crate::call::layout::Lanes;
+use crate::call::shared::layout::Lanes;
 use crate::cpu::force::Forced;
 
 /// How a scan fills its vectors. All paths give the same bits.

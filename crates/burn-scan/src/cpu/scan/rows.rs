@@ -11,10 +11,11 @@ use super::tile::{Kernel, Tile};
 use super::tree::{StateLayout, States, Tree};
 use crate::algebra::tree::FAN_OUT;
 use crate::algebra::{MAX_FIELDS, Sum, Value};
-use crate::cpu::grid::{Grid, OutputGrid};
-use crate::cpu::prefetch::Prefetch;
-use crate::cpu::transpose::{self, Quads};
-use crate::cpu::vector::four;
+use crate::cpu::memory::grid::{Grid, OutputGrid};
+use crate::cpu::simd::prefetch::Prefetch;
+use crate::cpu::simd::transpose;
+use crate::cpu::simd::transpose::Quads;
+use crate::cpu::simd::vector::four;
 
 /// The leaves that each pass takes at a time. Their sums wait in the nearest cache for the second.
 const BATCH: usize = 4 * FAN_OUT;

@@ -9,11 +9,11 @@ use super::tile::{Kernel, READ_OPERANDS, Tile};
 use super::tree::Tree;
 use crate::algebra::MAX_OUTPUTS;
 use crate::algebra::tree::FAN_OUT;
-use crate::cpu::grid::{Grid, OutputGrid};
-use crate::cpu::number::Accumulator;
-use crate::cpu::prefetch::Prefetch;
-use crate::cpu::scratch::Aligned;
-use crate::cpu::transpose::Transposition;
+use crate::cpu::memory::grid::{Grid, OutputGrid};
+use crate::cpu::memory::scratch::Aligned;
+use crate::cpu::simd::number::Accumulator;
+use crate::cpu::simd::prefetch::Prefetch;
+use crate::cpu::simd::transpose::Transposition;
 
 /// What a pass over some steps of a strip is for.
 #[derive(Clone, Copy)]

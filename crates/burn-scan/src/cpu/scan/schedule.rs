@@ -10,8 +10,8 @@ use super::scanner::{Pass, Scanner};
 use super::tile::Kernel;
 use super::tree::{Row, Tree};
 use crate::algebra::tree::{FAN_OUT, levels_over};
-use crate::cpu::number::Accumulator;
 use crate::cpu::parallel::{for_each_range, for_each_task};
+use crate::cpu::simd::number::Accumulator;
 
 pub(super) fn scan<T: Accumulator>(
     geometry: &Geometry,

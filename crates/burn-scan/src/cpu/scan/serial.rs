@@ -8,11 +8,12 @@ use fearless_simd::Level;
 
 use crate::algebra::{Element, MAX_INPUTS, Operator, Signature, WithOperator, fields};
 use crate::call::ScanCall;
-use crate::call::layout::{DimOrder, Lanes};
-use crate::cpu::number::Arithmetic;
-use crate::cpu::output::{Output, Start};
+use crate::call::shared::layout::{DimOrder, Lanes};
+use crate::cpu::memory::output::{Output, Start};
+use crate::cpu::memory::scratch;
 use crate::cpu::parallel::for_each_range;
-use crate::cpu::{View, scratch, vectorized, with_type};
+use crate::cpu::simd::number::Arithmetic;
+use crate::cpu::{View, vectorized, with_type};
 
 /// A new output is copied from the input and then scanned in place, this many bytes at a time.
 const PIECE_BYTES: usize = 8 << 10;

@@ -5,9 +5,9 @@ use std::ops::Range;
 use super::tree::{StateLayout, Tree};
 use crate::algebra::tree::FAN_OUT;
 use crate::algebra::{MAX_INPUTS, MAX_OUTPUTS};
-use crate::cpu::grid::{Grid, OutputGrid};
-use crate::cpu::number::Accumulator;
-use crate::cpu::prefetch::Prefetch;
+use crate::cpu::memory::grid::{Grid, OutputGrid};
+use crate::cpu::simd::number::Accumulator;
+use crate::cpu::simd::prefetch::Prefetch;
 
 /// The operator's inputs, then the flags of a segment's first step, and then those of its last.
 pub(super) const READ_OPERANDS: usize = MAX_INPUTS + 2;

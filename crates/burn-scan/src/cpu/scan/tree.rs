@@ -4,9 +4,9 @@ use std::marker::PhantomData;
 
 use crate::algebra::tree::FAN_OUT;
 use crate::algebra::{Operator, Segmented, State};
-use crate::cpu::number::Accumulator;
-use crate::cpu::scratch::Aligned;
-use crate::cpu::vector::{Vector, four};
+use crate::cpu::memory::scratch::Aligned;
+use crate::cpu::simd::number::Accumulator;
+use crate::cpu::simd::vector::{Vector, four};
 
 /// How a kernel lays out its states.
 #[derive(Clone, Copy)]

@@ -14,9 +14,9 @@ use super::tile::Kernel;
 use crate::algebra::tree::FAN_OUT;
 use crate::algebra::{Operator, Signature, WithOperator};
 use crate::call::ScanCall;
-use crate::cpu::number::Accumulator;
-use crate::cpu::transpose::Quads;
-use crate::cpu::vector::{F32x8, F32x16, F64x4, F64x8, Vector, with_vectors};
+use crate::cpu::simd::number::Accumulator;
+use crate::cpu::simd::transpose::Quads;
+use crate::cpu::simd::vector::{F32x8, F32x16, F64x4, F64x8, Vector, with_vectors};
 
 type Boxed<T> = Box<dyn Kernel<T>>;
 

@@ -5,7 +5,7 @@ use std::ops::{BitAnd, BitXor, Not};
 use burn_core::tensor::DType;
 
 use crate::algebra::Value;
-use crate::cpu::number::Number;
+use crate::cpu::simd::number::Number;
 
 /// A key above a position, so that comparing two of these compares both.
 pub(super) trait Ranked: Copy + Ord + Send + bytemuck::Zeroable {

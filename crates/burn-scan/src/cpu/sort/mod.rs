@@ -1,17 +1,20 @@
 //! Sorting, with the standard library's sort on numbers that hold a key above a position.
 
 mod keys;
+pub(super) mod nonzero;
+pub(super) mod search;
 mod select;
 
 use burn_core::tensor::DType;
 use fearless_simd::Level;
 
-use super::number::Number;
-use super::output::{Finished, Output, Start};
+use super::memory::output::{Finished, Output, Start};
+use super::memory::scratch;
 use super::parallel::{for_each_piece, items_per_task, threads_for};
-use super::{View, scratch, with_bits};
-use crate::call::layout::DimOrder;
-use crate::call::refusal::Result;
+use super::simd::number::Number;
+use super::{View, with_bits};
+use crate::call::shared::layout::DimOrder;
+use crate::call::shared::refusal::Result;
 use crate::call::{SortCall, Spec};
 use keys::{Bits, KeyOrder, Ranked};
 use select::Selector;

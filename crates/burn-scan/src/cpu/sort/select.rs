@@ -6,8 +6,9 @@
 use fearless_simd::Level;
 
 use super::keys::{Bits, KeyOrder, Ranked};
+use crate::cpu::memory::scratch;
 use crate::cpu::parallel::for_each_piece;
-use crate::cpu::{scratch, vectorized};
+use crate::cpu::vectorized;
 
 /// The keys that are compared with the bound at once.
 const RUN: usize = 32;

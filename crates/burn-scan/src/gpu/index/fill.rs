@@ -2,9 +2,9 @@
 
 use cubecl::prelude::*;
 
-use crate::gpu::limits::{Limits, cube_dim};
-use crate::gpu::tensor::{FlatTensor, buffer, element, sequence, vector_dividing};
-use crate::gpu::view::{FlatView, FlatViewLaunch};
+use crate::gpu::device::limits::{Limits, cube_dim};
+use crate::gpu::device::tensor::{FlatTensor, buffer, element, sequence, vector_dividing};
+use crate::gpu::device::view::{FlatView, FlatViewLaunch};
 
 pub(super) struct Fill<'a> {
     pub table: Option<&'a FlatTensor<'a>>,

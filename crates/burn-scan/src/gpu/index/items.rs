@@ -5,7 +5,7 @@ use cubecl::std::FastDivmod;
 
 use super::IndexJob;
 use crate::gpu::bounds::Bounds;
-use crate::gpu::view::FlatView;
+use crate::gpu::device::view::FlatView;
 
 #[derive(CubeType, CubeLaunch)]
 pub(super) struct Items<I: Numeric> {

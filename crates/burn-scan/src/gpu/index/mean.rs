@@ -7,7 +7,7 @@
 use cubecl::prelude::*;
 
 use crate::algebra::dtype::MEAN_SCALE;
-use crate::gpu::opaque::{is_infinite, is_nan, opaque_vector};
+use crate::gpu::arithmetic::opaque::{is_infinite, is_nan, opaque_vector};
 
 /// The sum and the spill of one value.
 #[cube]

@@ -15,11 +15,12 @@ pub(super) mod tune;
 use burn_cubecl::tensor::CubeTensor;
 
 use super::bounds::{BoundsLaunch, bind_bounds};
-use super::limits::Limits;
+use super::device::limits::Limits;
+use super::device::tensor;
+use super::device::tensor::{FlatTensor, order_of, sizes, vector_dividing};
 use super::sort::keys::{KeyList, Sorted};
 use super::sort::radix;
-use super::tensor::{self, FlatTensor, order_of, sizes, vector_dividing};
-use crate::call::layout::DimOrder;
+use crate::call::shared::layout::DimOrder;
 use crate::call::{Dims, IndexAction, IndexCall, IndexRule, ReduceCall, Reduction, Spec};
 use fill::Fill;
 use total::Target;

@@ -9,13 +9,13 @@ use cubecl::prelude::*;
 use super::IndexJob;
 use super::fill::{Fill, fill_vector};
 use crate::gpu::bounds::index_types;
-use crate::gpu::limits::{UNITS, cube_dim};
+use crate::gpu::device::limits::{UNITS, cube_dim};
+use crate::gpu::device::tensor::{buffer, sequence, types};
+use crate::gpu::device::view::FlatView;
 use crate::gpu::sort::keys::{Keys, Sorted};
 use crate::gpu::sort::lanes::Ranked;
 use crate::gpu::sort::network::Tile;
 use crate::gpu::sort::radix::sum_of_earlier_units;
-use crate::gpu::tensor::{buffer, sequence, types};
-use crate::gpu::view::FlatView;
 
 const SLOTS_PER_UNIT: usize = 4;
 const TILE: usize = SLOTS_PER_UNIT * UNITS;

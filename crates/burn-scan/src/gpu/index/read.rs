@@ -4,11 +4,11 @@ use cubecl::prelude::*;
 
 use super::IndexJob;
 use super::items::Items;
+use crate::gpu::arithmetic::poison::marker;
 use crate::gpu::bounds::index_types;
-use crate::gpu::limits::cube_dim;
-use crate::gpu::poison::marker;
-use crate::gpu::tensor::{FlatTensor, buffer, scratch, sequence, types};
-use crate::gpu::view::FlatView;
+use crate::gpu::device::limits::cube_dim;
+use crate::gpu::device::tensor::{FlatTensor, buffer, scratch, sequence, types};
+use crate::gpu::device::view::FlatView;
 
 /// With a reduction's `winners`, an item reads zero where it has not won.
 pub(super) fn run(

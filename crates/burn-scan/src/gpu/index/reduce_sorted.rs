@@ -9,11 +9,11 @@ use super::groups::{Column, Groups, GroupsLaunch};
 use super::total::{Table, Target, Total};
 use crate::algebra::tree::INDEX_BLOCK as BLOCK;
 use crate::call::Reduce;
-use crate::gpu::limits::{UNITS, cube_dim};
-use crate::gpu::poison::POISONED_BY_UNIT;
+use crate::gpu::arithmetic::poison::POISONED_BY_UNIT;
+use crate::gpu::device::limits::{UNITS, cube_dim};
+use crate::gpu::device::tensor::{FlatTensor, buffer, scratch, sequence, types};
+use crate::gpu::device::view::FlatView;
 use crate::gpu::sort::keys::Sorted;
-use crate::gpu::tensor::{FlatTensor, buffer, scratch, sequence, types};
-use crate::gpu::view::FlatView;
 
 /// The blocks of a level are stored, by a launch of their own, if a unit could otherwise have to walk through
 /// more than this many of the parts below them.

@@ -6,11 +6,11 @@ use cubecl::prelude::*;
 use super::IndexJob;
 use super::items::Items;
 use super::total::{Table, Target, Total};
+use crate::gpu::arithmetic::poison::POISONED_BY_UNIT;
 use crate::gpu::bounds::index_types;
-use crate::gpu::limits::cube_dim;
-use crate::gpu::poison::POISONED_BY_UNIT;
-use crate::gpu::tensor::{FlatTensor, types};
-use crate::gpu::view::FlatView;
+use crate::gpu::device::limits::cube_dim;
+use crate::gpu::device::tensor::{FlatTensor, types};
+use crate::gpu::device::view::FlatView;
 
 pub(super) fn run(job: &IndexJob, values: &FlatTensor, target: &Target) {
     let (vector, dtype) = (job.vector_size([values, target.table]), values.tensor.dtype);

@@ -7,11 +7,11 @@ use cubecl::prelude::*;
 use super::mean;
 use crate::algebra::dtype::accumulator;
 use crate::call::{Reduce, Reduction};
-use crate::gpu::opaque::{is_nan, opaque_vector};
-use crate::gpu::poison::marker;
-use crate::gpu::rounding::narrow_vector;
-use crate::gpu::tensor::{FlatTensor, buffer, sequence};
-use crate::gpu::view::FlatView;
+use crate::gpu::arithmetic::opaque::{is_nan, opaque_vector};
+use crate::gpu::arithmetic::poison::marker;
+use crate::gpu::arithmetic::rounding::narrow_vector;
+use crate::gpu::device::tensor::{FlatTensor, buffer, sequence};
+use crate::gpu::device::view::FlatView;
 
 /// The winner of a total that has had no value.
 const NONE: i32 = -1;

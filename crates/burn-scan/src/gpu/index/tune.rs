@@ -2,8 +2,8 @@
 //! memory that the call is about to take.
 
 use super::IndexJob;
-use crate::gpu::tune::{Candidate, Tuner};
-use crate::gpu::tuning::Tuning;
+use crate::gpu::device::tune::{Candidate, Tuner};
+use crate::gpu::device::tuning::Tuning;
 
 /// A shorter digit writes longer runs, in more passes.
 pub(crate) const CANDIDATES: [Candidate; 3] = [

@@ -6,8 +6,8 @@ use cubecl::prelude::*;
 
 use crate::call::IndexRule;
 use crate::gpu::bounds::{Bounds, bind_bounds};
-use crate::gpu::tensor::{FlatTensor, scratch, sequence};
-use crate::gpu::view::FlatView;
+use crate::gpu::device::tensor::{FlatTensor, scratch, sequence};
+use crate::gpu::device::view::FlatView;
 
 /// In sorted order, each item's key and its number.
 pub(in crate::gpu) struct Sorted {

@@ -6,9 +6,9 @@ use cubecl::prelude::*;
 
 use crate::algebra::dtype::accumulator;
 use crate::call::SortCall;
-use crate::gpu::limits::Limits;
-use crate::gpu::tensor::{FlatTensor, sizes};
-use crate::gpu::view::FlatView;
+use crate::gpu::device::limits::Limits;
+use crate::gpu::device::tensor::{FlatTensor, sizes};
+use crate::gpu::device::view::FlatView;
 
 pub(super) struct SortJob<'a> {
     pub call: &'a SortCall,

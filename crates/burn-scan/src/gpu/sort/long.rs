@@ -8,8 +8,8 @@ use cubecl::prelude::*;
 use super::keys::KeyList;
 use super::lanes::{Lanes, SortJob};
 use super::radix;
-use crate::gpu::limits::cube_dim;
-use crate::gpu::tensor::{buffer, scratch, sequence, types};
+use crate::gpu::device::limits::cube_dim;
+use crate::gpu::device::tensor::{buffer, scratch, sequence, types};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Word {

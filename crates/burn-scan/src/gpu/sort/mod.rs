@@ -10,17 +10,19 @@ pub(super) mod keys;
 pub(super) mod lanes;
 mod long;
 pub(super) mod network;
+pub(super) mod nonzero;
 pub(super) mod radix;
+pub(super) mod search;
 mod tile;
 mod tournament;
 
 use burn_core::tensor::DType;
 use burn_cubecl::tensor::CubeTensor;
 
-use super::limits::Limits;
-use super::tensor::{output, sizes};
-use crate::call::layout::DimOrder;
-use crate::call::refusal::Result;
+use super::device::limits::Limits;
+use super::device::tensor::{output, sizes};
+use crate::call::shared::layout::DimOrder;
+use crate::call::shared::refusal::Result;
 use crate::call::{SortCall, Spec};
 use lanes::SortJob;
 use tile::Candidates;

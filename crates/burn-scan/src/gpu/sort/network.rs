@@ -3,7 +3,7 @@
 use cubecl::prelude::*;
 
 use super::lanes::Ranked;
-use crate::gpu::limits::UNITS;
+use crate::gpu::device::limits::UNITS;
 
 #[derive(CubeType)]
 pub(in crate::gpu) struct Tile {

@@ -8,12 +8,12 @@ use cubecl::prelude::*;
 
 use super::keys::{KeyList, Keys, Sorted};
 use crate::algebra::OperatorId;
-use crate::call::layout::DimOrder;
+use crate::call::shared::layout::DimOrder;
 use crate::call::{Dims, ScanCall, Spec};
 use crate::gpu::bounds::index_types;
-use crate::gpu::limits::{Limits, UNITS, cube_dim};
+use crate::gpu::device::limits::{Limits, UNITS, cube_dim};
+use crate::gpu::device::tensor::{buffer, output, sequence, types};
 use crate::gpu::scan;
-use crate::gpu::tensor::{buffer, output, sequence, types};
 
 /// A cube ranks this many keys for each unit.
 const ROUNDS: usize = 16;

@@ -6,8 +6,8 @@ use cubecl::prelude::*;
 
 use super::lanes::{Lanes, SortJob};
 use super::network::Tile;
-use crate::gpu::limits::{Limits, UNITS, cube_dim};
-use crate::gpu::tensor::{buffer, sequence, types};
+use crate::gpu::device::limits::{Limits, UNITS, cube_dim};
+use crate::gpu::device::tensor::{buffer, sequence, types};
 
 const LONGEST: usize = 2048;
 

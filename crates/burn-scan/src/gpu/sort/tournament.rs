@@ -12,8 +12,8 @@ use cubecl::prelude::*;
 
 use super::lanes::{Lanes, Ranked, SortJob};
 use super::tile::{self, Candidates};
-use crate::gpu::limits::cube_dim;
-use crate::gpu::tensor::{buffer, scratch, sequence, types};
+use crate::gpu::device::limits::cube_dim;
+use crate::gpu::device::tensor::{buffer, scratch, sequence, types};
 
 const LARGEST_GROUP: usize = 64;
 

@@ -4,8 +4,8 @@ use burn_core::tensor::DType;
 
 use super::{are_equal, on_cpu, real_limits, run};
 use crate::call::fixtures::Fixture;
-use crate::gpu::limits::Limits;
-use crate::gpu::tuning::Tuning;
+use crate::gpu::device::limits::Limits;
+use crate::gpu::device::tuning::Tuning;
 
 #[test]
 #[ignore = "needs a GPU"]

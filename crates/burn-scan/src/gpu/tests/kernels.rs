@@ -6,9 +6,9 @@ use burn_cubecl::tensor::CubeTensor;
 use super::{F32_SUM, LARGE_GPU, lanes, real_limits, run, upload};
 use crate::algebra::OperatorId;
 use crate::call::fixtures::Fixture;
-use crate::gpu::limits::Limits;
+use crate::gpu::device::limits::Limits;
+use crate::gpu::device::tuning::Tuning;
 use crate::gpu::scan::launch::plan::Plan;
-use crate::gpu::tuning::Tuning;
 
 /// Nothing is staged, a launch binds one output of the largest operator, and grids have two axes.
 const SMALL_GPU: Limits = Limits { cubes_per_axis: 7, ..Limits::MINIMUM };

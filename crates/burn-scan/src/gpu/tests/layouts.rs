@@ -7,10 +7,10 @@ use super::{are_equal, on_cpu, real_limits, run, upload};
 use crate::algebra::OperatorId;
 use crate::call::Call;
 use crate::call::fixtures::Fixture;
-use crate::gpu::limits::Limits;
+use crate::gpu::device::limits::Limits;
+use crate::gpu::device::tuning::Tuning;
 use crate::gpu::scan::components::Tiling;
 use crate::gpu::scan::launch::job::ScanJob;
-use crate::gpu::tuning::Tuning;
 
 fn staging_columns() -> Limits {
     Limits { tuning: Tuning { specialised_from: 0, ..Tuning::LARGE_GPU }, ..real_limits() }

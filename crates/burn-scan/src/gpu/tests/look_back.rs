@@ -7,13 +7,13 @@ use super::{F32_SUM, download, lanes, real_limits, run, upload};
 use crate::algebra::OperatorId;
 use crate::call::Call;
 use crate::call::fixtures::Fixture;
-use crate::gpu::limits::Limits;
+use crate::gpu::device::limits::Limits;
+use crate::gpu::device::tensor::FlatTensor;
+use crate::gpu::device::tuning::Tuning;
 use crate::gpu::scan::components::ABSENT;
 use crate::gpu::scan::launch::job::ScanJob;
 use crate::gpu::scan::launch::plan::{Plan, Strategy};
 use crate::gpu::scan::launch::{look_back, spans};
-use crate::gpu::tensor::FlatTensor;
-use crate::gpu::tuning::Tuning;
 
 const TILE: usize = 4096;
 /// By default only tensors of 64 MiB take a look-back.

@@ -21,11 +21,11 @@ use burn_core::tensor::{TensorData, read_sync};
 use burn_cubecl::tensor::CubeTensor;
 use burn_cubecl::{CubeBackend, CubeDevice};
 
-use super::limits::Limits;
+use super::device::limits::Limits;
 use super::scan::launch::plan::Problem;
 use crate::call::Dims;
 use crate::call::fixtures::Fixture;
-use crate::call::layout::{DimOrder, Lanes};
+use crate::call::shared::layout::{DimOrder, Lanes};
 
 const LARGE_GPU: Limits = Limits {
     shared_bytes: 48 << 10,

@@ -11,8 +11,8 @@ use super::{are_equal, download, on_cpu, real_limits, upload};
 use crate::algebra::OperatorId;
 use crate::call::fixtures::Fixture;
 use crate::call::{Call, IndexAction};
-use crate::gpu::limits::Limits;
-use crate::gpu::tuning::Tuning;
+use crate::gpu::device::limits::Limits;
+use crate::gpu::device::tuning::Tuning;
 
 const CUDA_ALIGNMENT: usize = 512;
 

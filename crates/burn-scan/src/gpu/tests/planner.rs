@@ -5,7 +5,7 @@ use burn_core::tensor::{DType, Shape};
 use super::{F32_SUM, LARGE_GPU, lanes};
 use crate::algebra::tree::FAN_OUT;
 use crate::call::Spec;
-use crate::gpu::limits::{Limits, MAX_ELEMENTS};
+use crate::gpu::device::limits::{Limits, MAX_ELEMENTS};
 use crate::gpu::scan::components::span_totals::room_below;
 use crate::gpu::scan::launch::MOST_STATES;
 use crate::gpu::scan::launch::plan::{LONGEST_SPAN, Plan, Problem, Strategy};

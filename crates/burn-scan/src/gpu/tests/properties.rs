@@ -5,8 +5,8 @@ use burn_core::tensor::{BoolStore, DType};
 use super::{on_cpu, real_limits, run};
 use crate::algebra::OperatorId;
 use crate::call::fixtures::Fixture;
-use crate::gpu::limits::Limits;
-use crate::gpu::tuning::Tuning;
+use crate::gpu::device::limits::Limits;
+use crate::gpu::device::tuning::Tuning;
 
 const SPLIT: Tuning =
     Tuning { short_span: 1, enough_cubes: 1 << 20, specialised_from: 0, ..Tuning::LARGE_GPU };

@@ -11,8 +11,9 @@ use rayon::prelude::*;
 use super::sources::{STAND_INS, replay, sources, tensor, with_dtype};
 use super::{LARGE_GPU, emitter};
 use crate::call::{Dims, Spec};
+use crate::gpu::device::flat_rows;
 use crate::gpu::record::{FILE, Input, Record};
-use crate::gpu::{flat_rows, loop_product};
+use crate::gpu::scan::loop_product;
 
 /// These runtimes store a Bool in a byte.
 const BOOLS: (DType, DType) = (DType::Bool(BoolStore::U32), DType::Bool(BoolStore::U8));

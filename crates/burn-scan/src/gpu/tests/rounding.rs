@@ -7,9 +7,9 @@ use cubecl::prelude::*;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use super::{download, real_limits, upload_one};
-use crate::gpu::limits::cube_dim;
-use crate::gpu::rounding::{Precision, round_to};
-use crate::gpu::tensor::{buffer, element};
+use crate::gpu::arithmetic::rounding::{Precision, round_to};
+use crate::gpu::device::limits::cube_dim;
+use crate::gpu::device::tensor::{buffer, element};
 
 #[cube(launch)]
 fn round_each<A: Numeric>(

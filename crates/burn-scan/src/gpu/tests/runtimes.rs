@@ -10,8 +10,8 @@ use super::{LARGE_GPU, emitter, upload, upload_one};
 use crate::algebra::OperatorId;
 use crate::call::Spec;
 use crate::call::fixtures::Fixture;
+use crate::gpu::device::tensor::element;
 use crate::gpu::record::Record;
-use crate::gpu::tensor::element;
 use crate::gpu::{Limits, addressable, require_runtime};
 
 fn properties() -> DeviceProperties {

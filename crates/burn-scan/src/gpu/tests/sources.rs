@@ -11,7 +11,7 @@ use cubecl_cpp::target::{Cuda, Hip, Metal};
 use super::{LARGE_GPU, emitter, upload};
 use crate::algebra::OperatorId;
 use crate::call::fixtures::Fixture;
-use crate::call::refusal::Result;
+use crate::call::shared::refusal::Result;
 use crate::call::{Call, Spec};
 use crate::gpu::record::{Input, Record};
 

@@ -9,14 +9,14 @@ use super::{are_equal, download, emitter, on_cpu, real_limits, run, upload, uplo
 use crate::algebra::OperatorId;
 use crate::call::Call;
 use crate::call::fixtures::Fixture;
+use crate::gpu::device::limits::Limits;
+use crate::gpu::device::tune::Tuner;
+use crate::gpu::device::tuning::Tuning;
 use crate::gpu::index;
-use crate::gpu::limits::Limits;
 use crate::gpu::scan::launch::job::ScanJob;
 use crate::gpu::scan::launch::launch;
 use crate::gpu::scan::launch::launcher::Launcher;
 use crate::gpu::scan::launch::tune::{CANDIDATES, candidates, trial};
-use crate::gpu::tune::Tuner;
-use crate::gpu::tuning::Tuning;
 
 const EAGER: Tuning = Tuning {
     tuned_from: 0,

@@ -19,7 +19,7 @@ pub use slices::{index_add, index_select};
 pub use take::take;
 
 use crate::backends::run_one;
-use crate::call::refusal::or_panic;
+use crate::call::shared::refusal::or_panic;
 use crate::call::{Call, IndexAction, IndexCall, ReduceCall, Reduction, is_tracked, resolve_dim};
 
 /// The body of a public `function` that reads `x` at the indices.

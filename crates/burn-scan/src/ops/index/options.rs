@@ -3,7 +3,7 @@
 use burn_core::tensor::AsIndex;
 
 use crate::call::IndexRule;
-use crate::call::refusal::or_panic;
+use crate::call::shared::refusal::or_panic;
 
 /// The dim that indices run along, and what they mean. A plain dim converts into one.
 ///

@@ -4,8 +4,8 @@ use burn_core::tensor::kind::Basic;
 use burn_core::tensor::{AsIndex, DType, Device, Int, Tensor};
 
 use super::Indexing;
-use crate::call::refusal::{Result, or_panic, require};
 use crate::call::resolve_dim;
+use crate::call::shared::refusal::{Result, or_panic, require};
 
 /// The index of a [`select`]: any primitive integer, or a `Tensor<1, Int>` of one element.
 ///

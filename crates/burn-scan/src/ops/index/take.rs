@@ -4,7 +4,7 @@ use burn_core::tensor::kind::Basic;
 use burn_core::tensor::{Int, Shape, Tensor};
 
 use super::Indexing;
-use crate::call::refusal::{or_panic, require};
+use crate::call::shared::refusal::{or_panic, require};
 use crate::call::{reshape, resolve_dim};
 
 /// [`index_select`](crate::index_select) with indices of any rank, whose dims take the place of

@@ -2,7 +2,7 @@ use burn_core::tensor::{Int, Tensor, kind::Numeric};
 
 use super::Scan;
 use crate::algebra::OperatorId;
-use crate::call::refusal::or_panic;
+use crate::call::shared::refusal::or_panic;
 
 /// Running maxima: `y[t] = max(x[0], ..., x[t])`, for Float and Int tensors.
 ///

@@ -7,13 +7,13 @@ use burn_core::tensor::kind::Basic;
 use super::Scan;
 use crate::algebra::OperatorId;
 use crate::backends::run;
-use crate::call::refusal::{Result, or_panic, require};
+use crate::call::shared::refusal::{Result, or_panic, require};
 use crate::call::{Call, Dims, ScanCall, make_readable, position_dtype};
 
 impl Scan {
     /// The body of a public `function` with one input and one output.
     #[track_caller]
-    pub(super) fn apply<const D: usize, K: Basic>(
+    pub(in crate::ops) fn apply<const D: usize, K: Basic>(
         self,
         function: &str,
         operator: OperatorId,
@@ -23,14 +23,14 @@ impl Scan {
         Tensor::from_dispatch(outputs.swap_remove(0))
     }
 
-    pub(super) fn resolve_dims(&self, rank: usize) -> Result<Dims> {
+    pub(in crate::ops) fn resolve_dims(&self, rank: usize) -> Result<Dims> {
         match &self.dims {
             Some(dims) => Dims::resolve(dims, rank),
             None => Dims::resolve(&Vec::from_iter(0..rank as isize), rank),
         }
     }
 
-    pub(super) fn run(
+    pub(in crate::ops) fn run(
         &self,
         operator: OperatorId,
         inputs: Vec<DispatchTensor>,
@@ -56,7 +56,7 @@ impl Scan {
     }
 
     /// The dim of a scan that has no meaning over several, and no exclusive form.
-    pub(super) fn single_inclusive_dim(&self, rank: usize) -> Result<usize> {
+    pub(in crate::ops) fn single_inclusive_dim(&self, rank: usize) -> Result<usize> {
         require!(!self.exclusive, "this scan cannot be `exclusive`");
         let dims = Vec::from_iter(self.resolve_dims(rank)?.iter());
         require!(dims.len() == 1, "this scan takes one dim, but was given {dims:?}");

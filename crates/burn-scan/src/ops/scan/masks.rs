@@ -7,7 +7,7 @@ use burn_core::tensor::{DType, Shape, Tensor};
 
 use super::Scan;
 use crate::backends::{admit_output, require_one_device, run_one};
-use crate::call::refusal::{Result, require};
+use crate::call::shared::refusal::{Result, require};
 use crate::call::{
     Call, CheckOffsetsCall, Dims, OffsetsCall, Spec, broadcasts, require_room, settings,
 };
@@ -16,23 +16,23 @@ type Mask = Option<DispatchTensor>;
 
 impl Scan {
     /// Every cut but those of `chunks`, which a scan's kernels take as shorter lanes.
-    pub(super) fn mask(&self, x: &DispatchTensor, dims: Dims) -> Result<Mask> {
+    pub(in crate::ops) fn mask(&self, x: &DispatchTensor, dims: Dims) -> Result<Mask> {
         self.chunk_size()?;
         self.mask_with(self.segment_chunk, true, x, dims)
     }
 
-    pub(super) fn mask_of_every_cut(&self, x: &DispatchTensor, dims: Dims) -> Result<Mask> {
+    pub(in crate::ops) fn mask_of_every_cut(&self, x: &DispatchTensor, dims: Dims) -> Result<Mask> {
         self.mask_with(self.chunk_size()?, true, x, dims)
     }
 
     /// The cuts at which a carried state is forgotten: those of `restarts`, and those between two
     /// chunks of one segment. A segment's state therefore enters its first chunk.
-    pub(super) fn mask_of_restarts(&self, x: &DispatchTensor, dims: Dims) -> Result<Mask> {
+    pub(in crate::ops) fn mask_of_restarts(&self, x: &DispatchTensor, dims: Dims) -> Result<Mask> {
         self.mask_with(self.chunk_size()?, false, x, dims)
     }
 
     /// Refuses bad offsets for a `result` that was put together from several calls, on a lane of `len`.
-    pub(super) fn check_offsets<const D: usize, K: Basic>(
+    pub(in crate::ops) fn check_offsets<const D: usize, K: Basic>(
         &self,
         result: Tensor<D, K>,
         len: usize,

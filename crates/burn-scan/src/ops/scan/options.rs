@@ -31,14 +31,14 @@ use crate::ops::given_once;
 #[must_use]
 pub struct Scan {
     /// `None` for every dim.
-    pub(super) dims: Option<Vec<isize>>,
-    pub(super) exclusive: bool,
-    pub(super) reverse: bool,
-    pub(super) dtype: Option<DType>,
-    pub(super) chunk: Option<usize>,
-    pub(super) segment_chunk: Option<usize>,
-    pub(super) offsets: Option<Box<DispatchTensor>>,
-    pub(super) restarts: Option<Box<DispatchTensor>>,
+    pub(in crate::ops) dims: Option<Vec<isize>>,
+    pub(in crate::ops) exclusive: bool,
+    pub(in crate::ops) reverse: bool,
+    pub(in crate::ops) dtype: Option<DType>,
+    pub(in crate::ops) chunk: Option<usize>,
+    pub(in crate::ops) segment_chunk: Option<usize>,
+    pub(in crate::ops) offsets: Option<Box<DispatchTensor>>,
+    pub(in crate::ops) restarts: Option<Box<DispatchTensor>>,
 }
 
 impl<I: AsIndex> From<I> for Scan {

@@ -2,8 +2,8 @@ use burn_core::tensor::Tensor;
 
 use super::Scan;
 use crate::algebra::OperatorId;
-use crate::call::refusal::{or_panic, require};
 use crate::call::require_mixable;
+use crate::call::shared::refusal::{or_panic, require};
 
 /// The first-order recurrence `h[t] = a[t] * h[t-1] + b[t]`, with `h[-1] = initial`, or 0 without one.
 ///

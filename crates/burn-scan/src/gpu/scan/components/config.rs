@@ -5,7 +5,7 @@ use cubecl::prelude::*;
 use super::operator::ScanOp;
 use crate::algebra::MAX_INPUTS;
 use crate::algebra::tree::FAN_OUT;
-use crate::gpu::limits::UNITS;
+use crate::gpu::device::limits::UNITS;
 
 /// Words of shared memory that can be accessed at once.
 const BANKS: usize = 32;

@@ -6,7 +6,7 @@ use super::config::{LEAF_TOTALS, groups_of, tiles_of};
 use super::operator::{ScanOp, State, combine};
 use super::prefixes::snapshot;
 use crate::algebra::tree::FAN_OUT;
-use crate::gpu::opaque::zero;
+use crate::gpu::arithmetic::opaque::zero;
 
 /// Shared memory through which a team's units learn each other's totals. A *group* is the leaves
 /// under one parent.

@@ -6,7 +6,7 @@ use super::config::KernelConfig;
 use super::operator::KernelElement;
 use super::traced::Accumulator;
 use crate::algebra::MAX_INPUTS;
-use crate::gpu::opaque::opaque;
+use crate::gpu::arithmetic::opaque::opaque;
 
 #[derive(CubeType)]
 pub(crate) struct Leaf {

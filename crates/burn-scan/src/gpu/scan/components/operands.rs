@@ -7,7 +7,7 @@ use super::leaf::Leaf;
 use super::position::UnitPosition;
 use super::stage::Stage;
 use super::traced::{Accumulator, of_position};
-use crate::gpu::view::FlatView;
+use crate::gpu::device::view::FlatView;
 
 /// A tensor that is absent takes no binding. The inputs are an argument apart from the outputs, because
 /// CubeCL marks every buffer of a `&mut` argument as unreadable if the kernel does not compile.

@@ -6,7 +6,7 @@ use cubecl::prelude::*;
 
 use super::traced::{Accumulator, Traced};
 use crate::algebra::{self, Element, MAX_OUTPUTS, Operator, OperatorId, Segmented, WithOperator};
-use crate::gpu::opaque::{opaque, opaque_vector};
+use crate::gpu::arithmetic::opaque::{opaque, opaque_vector};
 
 define_size!(pub(crate) Fields);
 

@@ -4,9 +4,9 @@ use cubecl::prelude::*;
 use cubecl::std::FastDivmod;
 
 use super::config::{KernelConfig, Tiling, option};
-use crate::gpu::view::Walk;
+use crate::gpu::device::view::Walk;
 
-/// [`Lanes`](crate::call::layout::Lanes) and their spans.
+/// [`Lanes`](crate::call::shared::layout::Lanes) and their spans.
 #[derive(CubeType, CubeLaunch)]
 pub(crate) struct ScanShape {
     pub lanes: usize,

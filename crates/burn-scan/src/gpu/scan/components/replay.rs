@@ -9,7 +9,7 @@ use super::operator::{
 };
 use super::prefixes::snapshot;
 use super::traced::Accumulator;
-use crate::gpu::opaque::zero;
+use crate::gpu::arithmetic::opaque::zero;
 
 /// The leaf's total. Only a unit whose draft fails combines its elements one by one.
 #[cube]

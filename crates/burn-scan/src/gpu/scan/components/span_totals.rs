@@ -6,7 +6,7 @@ use cubecl::prelude::*;
 use super::operator::State;
 use super::position::{ScanShape, UnitPosition};
 use crate::algebra::tree::FAN_OUT;
-use crate::gpu::view::FlatView;
+use crate::gpu::device::view::FlatView;
 
 const LEVEL_BITS: usize = FAN_OUT.ilog2() as usize;
 

@@ -7,9 +7,9 @@ use super::config::Tiling;
 use super::position::{UnitPosition, in_vectors};
 use super::traced::{Accumulator, to_position};
 use crate::algebra::tree::FAN_OUT;
-use crate::gpu::opaque::zero;
-use crate::gpu::rounding::narrow;
-use crate::gpu::view::FlatView;
+use crate::gpu::arithmetic::opaque::zero;
+use crate::gpu::arithmetic::rounding::narrow;
+use crate::gpu::device::view::FlatView;
 
 define_size!(SlotLen);
 

@@ -5,9 +5,7 @@ use std::ops::{BitAnd, BitOr, Not};
 use cubecl::prelude::*;
 
 use crate::algebra::{POSITION_BIAS, Value};
-use crate::gpu::float_bits;
-use crate::gpu::math;
-use crate::gpu::opaque;
+use crate::gpu::arithmetic::{float_bits, math, opaque};
 
 define_scalar!(pub(crate) Accumulator);
 

@@ -6,11 +6,12 @@ use burn_cubecl::tensor::CubeTensor;
 use super::launcher::Launcher;
 use super::plan::{Plan, Problem};
 use crate::algebra::dtype::accumulator;
-use crate::call::layout::{DimOrder, Lanes};
+use crate::call::shared::layout::{DimOrder, Lanes};
 use crate::call::{ScanCall, Spec};
-use crate::gpu::limits::Limits;
+use crate::gpu::device::limits::Limits;
+use crate::gpu::device::tensor;
+use crate::gpu::device::tensor::{FlatTensor, order_of};
 use crate::gpu::scan::components::ScanOp;
-use crate::gpu::tensor::{self, FlatTensor, order_of};
 
 pub(crate) struct ScanJob<'a> {
     pub(crate) op: ScanOp,

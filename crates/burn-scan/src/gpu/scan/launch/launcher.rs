@@ -9,11 +9,11 @@ use cubecl::prelude::{CubeCount, ElemType, InputScalar, Numeric, Size};
 
 use super::job::ScanJob;
 use super::plan::Plan;
-use crate::call::layout::Lanes;
+use crate::call::shared::layout::Lanes;
+use crate::gpu::device::tensor::{FlatTensor, range, scratch, sequence, types};
 use crate::gpu::scan::components::{
     Bindings, InputsLaunch, KernelConfig, OutputsLaunch, ScanShapeLaunch,
 };
-use crate::gpu::tensor::{FlatTensor, range, scratch, sequence, types};
 
 /// A job's lanes of one length, and their plan.
 #[derive(Clone, Copy)]

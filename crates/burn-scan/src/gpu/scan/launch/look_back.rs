@@ -5,10 +5,10 @@ use burn_cubecl::tensor::CubeTensor;
 
 use super::launcher::Launcher;
 use super::spans;
-use crate::gpu::limits::{UNITS, cube_dim};
+use crate::gpu::device::limits::{UNITS, cube_dim};
+use crate::gpu::device::tensor::{FlatTensor, buffer};
 use crate::gpu::scan::components::TileStateLaunch;
 use crate::gpu::scan::routines::look_back::{clear, look_back, scan_stalled};
-use crate::gpu::tensor::{FlatTensor, buffer};
 
 pub(crate) fn run(launcher: &Launcher, span_totals: &CubeTensor) {
     let stalls = reset(launcher, span_totals, FlatTensor::list(span_totals).elements());

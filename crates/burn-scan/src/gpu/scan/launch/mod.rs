@@ -14,9 +14,9 @@ use burn_cubecl::tensor::CubeTensor;
 
 use super::components::ScanOp;
 use crate::algebra::dtype::accumulator;
-use crate::call::refusal::{Result, require};
+use crate::call::shared::refusal::{Result, require};
 use crate::call::{ScanCall, Spec};
-use crate::gpu::limits::Limits;
+use crate::gpu::device::limits::Limits;
 use job::ScanJob;
 use launcher::Launcher;
 use plan::Strategy;

@@ -3,12 +3,12 @@
 use std::fmt;
 
 use crate::algebra::tree::{FAN_OUT, levels_over};
-use crate::call::layout::Lanes;
-use crate::gpu::limits::{Limits, UNITS};
+use crate::call::shared::layout::Lanes;
+use crate::gpu::device::limits::{Limits, UNITS};
+use crate::gpu::device::tensor::vector_dividing;
 use crate::gpu::scan::components::Tiling;
 use crate::gpu::scan::components::span_totals::room_below;
 use crate::gpu::scan::routines::scan_totals::LEVELS_PER_LAUNCH;
-use crate::gpu::tensor::vector_dividing;
 
 /// The parts of tiles that a team takes in turn. Each may turn a few short loops, and lavapipe ends
 /// a unit's loops after 65535 turns in all.

@@ -15,8 +15,8 @@ use super::job::ScanJob;
 use super::launch;
 use super::launcher::Launcher;
 use super::plan::{Plan, Strategy};
+use crate::gpu::device::tensor::FlatTensor;
 use crate::gpu::scan::components::KernelConfig;
-use crate::gpu::tensor::FlatTensor;
 
 /// Room for the longest vector of any type.
 const THROWAWAY_BYTES: usize = 64;

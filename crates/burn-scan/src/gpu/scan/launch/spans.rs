@@ -5,11 +5,11 @@ use std::ops::Range;
 use burn_cubecl::tensor::CubeTensor;
 
 use super::launcher::Launcher;
-use crate::gpu::limits::cube_dim;
+use crate::gpu::device::limits::cube_dim;
+use crate::gpu::device::tensor::{FlatTensor, buffer, element, sequence};
 use crate::gpu::scan::components::span_totals::ancestor;
 use crate::gpu::scan::routines::scan_spans::scan_spans;
 use crate::gpu::scan::routines::scan_totals::{LEVELS_PER_LAUNCH, NODES_PER_CUBE, scan_levels};
-use crate::gpu::tensor::{FlatTensor, buffer, element, sequence};
 
 pub(crate) fn allocate_totals(launcher: &Launcher) -> CubeTensor {
     launcher.scratch(totals_len(launcher), launcher.job.accumulator)

@@ -9,9 +9,9 @@ use super::plan::{Plan, Strategy};
 use super::probe::is_rejected;
 use super::spans::totals_len;
 use crate::algebra::dtype::is_integer;
-use crate::gpu::limits::Limits;
-use crate::gpu::tune::{Candidate, Tuner};
-use crate::gpu::tuning::Tuning;
+use crate::gpu::device::limits::Limits;
+use crate::gpu::device::tune::{Candidate, Tuner};
+use crate::gpu::device::tuning::Tuning;
 
 /// The most that a candidate's totals may take beyond those of the inferred plan.
 const SPARE_BYTES: usize = 1 << 20;

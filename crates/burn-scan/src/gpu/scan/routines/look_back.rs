@@ -11,11 +11,11 @@
 
 use cubecl::prelude::*;
 
+use crate::gpu::device::view::FlatView;
 use crate::gpu::scan::components::{
     ABSENT, Ancestors, Inputs, KernelConfig, Outputs, ScanShape, TileScan, TileState, UnitPosition,
     set_up, span_totals,
 };
-use crate::gpu::view::FlatView;
 
 #[cube(launch_unchecked)]
 pub(crate) fn clear(totals: &mut [u32], stalls: &mut [u32], words: usize) {

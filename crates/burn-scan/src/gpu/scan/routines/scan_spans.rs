@@ -2,11 +2,11 @@
 
 use cubecl::prelude::*;
 
+use crate::gpu::device::view::FlatView;
 use crate::gpu::scan::components::{
     Inputs, KernelConfig, Outputs, ScanShape, State, TileScan, UnitPosition, append, carry, set_up,
     snapshot, span_totals,
 };
-use crate::gpu::view::FlatView;
 
 /// Writes the outputs, or with `reduces` only each span's total.
 #[cube(launch_unchecked)]

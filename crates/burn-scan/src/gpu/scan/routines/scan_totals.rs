@@ -3,7 +3,7 @@
 use cubecl::prelude::*;
 
 use crate::algebra::tree::FAN_OUT;
-use crate::gpu::limits::UNITS;
+use crate::gpu::device::limits::UNITS;
 use crate::gpu::scan::components::span_totals::slot;
 use crate::gpu::scan::components::{CubeScan, ScanOp, ScanShape, State, combine, set_up};
 

@@ -1,0 +1,71 @@
+//! Changes of type and shape around a call, made with Burn's own operations.
+
+use burn_core::backend::ops::{BoolTensorOps, FloatTensorOps, IntTensorOps};
+use burn_core::backend::{Dispatch, DispatchTensor, TensorMetadata};
+use burn_core::tensor::{DType, Device, DeviceSettings, Shape, Tensor};
+
+use super::refusal::Result;
+use crate::algebra::dtype::readable_dtypes;
+use crate::call::{Spec, require_room};
+
+pub(crate) fn settings(tensor: &DispatchTensor) -> DeviceSettings {
+    Device::new(tensor.device()).settings()
+}
+
+/// The type of positions along a lane: the device's default, if that is wider than I32.
+pub(crate) fn position_dtype(tensor: &DispatchTensor) -> DType {
+    if settings(tensor).int_dtype == DType::I64.into() { DType::I64 } else { DType::I32 }
+}
+
+pub(crate) fn is_tracked<const D: usize>(tensor: &DispatchTensor) -> bool {
+    #[cfg(feature = "autodiff")]
+    if tensor.dtype().is_float() {
+        return Tensor::<D>::from_dispatch(tensor.clone()).is_tracked();
+    }
+    false
+}
+
+/// `Tensor::reshape` would read a size of 0 as "keep this dim".
+pub(crate) fn reshape(tensor: DispatchTensor, shape: Shape) -> DispatchTensor {
+    match tensor.dtype() {
+        DType::Bool(_) => Dispatch::bool_reshape(tensor, shape),
+        dtype if dtype.is_float() => Dispatch::float_reshape(tensor, shape),
+        _ => Dispatch::int_reshape(tensor, shape),
+    }
+}
+
+/// Float or Int zeros on the device of `beside`.
+///
+/// Fusion may join the filling of an empty tensor to a neighbour that has a size of 1 in place of its 0. It
+/// then launches neither, so an empty tensor is never filled.
+pub(crate) fn zeros(spec: Spec, beside: &DispatchTensor) -> Result<DispatchTensor> {
+    // Flex allocates the zeros, and then copies them to align them.
+    require_room(beside, &[&spec; 2])?;
+    let (Spec { shape, dtype }, device) = (spec, &beside.device());
+    Ok(match (dtype.is_float(), shape.num_elements()) {
+        (true, 0) => Dispatch::float_empty(shape, device, dtype.into()),
+        (true, _) => Dispatch::float_zeros(shape, device, dtype.into()),
+        (false, 0) => Dispatch::int_empty(shape, device, dtype.into()),
+        (false, _) => Dispatch::int_zeros(shape, device, dtype.into()),
+    })
+}
+
+/// Converts a float tensor, unless it has the type already.
+pub(crate) fn cast(tensor: DispatchTensor, dtype: DType) -> Result<DispatchTensor> {
+    let given = Spec::of(&tensor);
+    if given.dtype == dtype {
+        return Ok(tensor);
+    }
+    // Burn first copies a tensor that is not dense.
+    require_room(&tensor, &[&Spec { dtype, ..given.clone() }, &given])?;
+    Ok(Dispatch::float_cast(tensor, dtype.into()))
+}
+
+/// Converts those of a scan's float inputs that its kernels could not read beside the others.
+pub(crate) fn make_readable(
+    inputs: Vec<DispatchTensor>,
+    output: DType,
+) -> Result<Vec<DispatchTensor>> {
+    let dtypes = readable_dtypes(&Vec::from_iter(inputs.iter().map(TensorMetadata::dtype)), output);
+    inputs.into_iter().zip(dtypes).map(|(input, dtype)| cast(input, dtype)).collect()
+}

@@ -1,0 +1,205 @@
+//! The gradients of `q`, `k` and the gates, which are sums over a state's columns.
+//!
+//! Once the walks have found each token's rows, no element of a state depends on another. A unit therefore
+//! takes one key of one tile, finds that key's states again, and sums over the columns by itself.
+
+use burn_cubecl::tensor::CubeTensor;
+use cubecl::prelude::*;
+
+use super::job::{AttentionJob, Heads};
+use super::window::{GRAD_O, GRAD_V, TILE, UPDATE, Window, Windows};
+use crate::gpu::arithmetic::opaque::zero;
+use crate::gpu::device::limits::cube_dim;
+use crate::gpu::device::tensor::{buffer, types};
+
+/// For each value head of each token, the sums are rows for `q`, `k` and the gates, in this order.
+pub(super) const SUMS: usize = 3;
+
+pub(super) fn launch(
+    job: &AttentionJob,
+    (windows, number): (&Windows, usize),
+    scratch: &CubeTensor,
+    sums: &CubeTensor,
+) {
+    let (heads, [q, k, gate, beta]) = job.bind_heads(true, false);
+    let (window, [offset, wide_offset]) = windows.bind(job, number);
+    let units = job.sequences() * windows.len / TILE * job.sizes.value_heads * job.sizes.keys;
+    // SAFETY: a unit reads only the tokens within its sequence's bounds, and their places in the scratch. It
+    // writes its own key's sums for those tokens.
+    unsafe {
+        sum_columns::launch_unchecked(
+            &sums.client,
+            job.limits.grid_of_units(units),
+            cube_dim(),
+            job.vector,
+            heads,
+            window,
+            buffer(scratch),
+            buffer(sums),
+            job.inputs.beta.is_some(),
+            types([q, k, gate, beta, job.wide, offset, wide_offset]),
+        );
+    }
+}
+
+#[cube]
+fn dot<A: Float, N: Size>(mut sum: A, left: Vector<A, N>, right: Vector<A, N>) -> A {
+    #[unroll]
+    for slot in 0..N::value() {
+        sum += left.extract(slot) * right.extract(slot);
+    }
+    sum
+}
+
+#[cube(launch_unchecked)]
+fn sum_columns<
+    Q: Numeric,
+    K: Numeric,
+    G: Numeric,
+    B: Numeric,
+    A: Float,
+    I: Numeric,
+    W: Numeric,
+    N: Size,
+>(
+    heads: &Heads<Q, K, G, B>,
+    window: &Window<I>,
+    scratch: &[Vector<A, N>],
+    sums: &mut [A],
+    #[comptime] has_beta: bool,
+    #[define(Q, K, G, B, A, I, W)] _types: [ElemType; 7],
+) {
+    let (key, rest) = (ABSOLUTE_POS % heads.keys, ABSOLUTE_POS / heads.keys);
+    let (value_head, tiles) = (rest % heads.value_heads, window.len / TILE);
+    let (sequence, tile) = (rest / heads.value_heads / tiles, rest / heads.value_heads % tiles);
+    let (first, left) = window.tokens::<W>(sequence);
+    if tile * TILE >= left {
+        terminate!();
+    }
+    // Places past the sequence's end load its last token, and are then skipped.
+    let last = left - tile * TILE - 1;
+    let mut queries = Array::<A>::new(TILE);
+    let mut keys = Array::<A>::new(TILE);
+    let mut gates = Array::<A>::new(TILE);
+    let mut least_gate = A::from_int(1);
+    let mut totals = Array::<A>::new(comptime![SUMS * TILE]);
+    #[unroll]
+    for t in 0..TILE {
+        let row = (first + tile * TILE + min(t, last)) * heads.value_heads + value_head;
+        queries[t] = heads.query::<A>(row, key);
+        keys[t] = heads.key::<A>(row, key);
+        gates[t] = heads.gate::<A>(row, key);
+        least_gate = min(least_gate, gates[t]);
+        #[unroll]
+        for kind in 0..SUMS {
+            totals[comptime![SUMS * t + kind]] = A::from_int(0);
+        }
+    }
+
+    let first_item = window.item(sequence, tile * TILE, value_head);
+    let tokens = Tokens::<A> {
+        queries,
+        keys,
+        gates,
+        last,
+        first_item,
+        before: window.state_of_tile(sequence, tile, value_head, false) + key * window.vectors,
+        after: window.state_of_tile(sequence, tile, value_head, true) + key * window.vectors,
+    };
+    // Clearing a NaN at a gate of zero costs a choice for each element, which few tiles need.
+    if least_gate == A::from_int(0) {
+        add_columns::<A, I, N>(&tokens, window, scratch, &mut totals, has_beta, true);
+    } else {
+        add_columns::<A, I, N>(&tokens, window, scratch, &mut totals, has_beta, false);
+    }
+    #[unroll]
+    for t in 0..TILE {
+        let item = first_item + t * heads.value_heads;
+        #[unroll]
+        for kind in 0..SUMS {
+            sums[(item * SUMS + kind) * heads.keys + key] = totals[comptime![SUMS * t + kind]];
+        }
+    }
+}
+
+/// One key of a tile's tokens.
+#[derive(CubeType)]
+struct Tokens<A: Float> {
+    queries: Array<A>,
+    keys: Array<A>,
+    gates: Array<A>,
+    /// The place of the sequence's last token, which may lie beyond the tile.
+    last: usize,
+    first_item: usize,
+    /// Where the key's row lies in the state before the tile, and in the gradient of the state after it.
+    before: usize,
+    after: usize,
+}
+
+#[cube]
+fn decay<A: Float, N: Size>(
+    row: Vector<A, N>,
+    gate: A,
+    #[comptime] may_close: bool,
+) -> Vector<A, N> {
+    let mut decayed = row * Vector::new(gate);
+    if may_close {
+        decayed = select(gate == A::from_int(0), Vector::new(A::from_int(0)), decayed);
+    }
+    decayed
+}
+
+#[cube]
+fn add_columns<A: Float, I: Numeric, N: Size>(
+    tokens: &Tokens<A>,
+    window: &Window<I>,
+    scratch: &[Vector<A, N>],
+    totals: &mut Array<A>,
+    #[comptime] has_beta: bool,
+    #[comptime] may_close: bool,
+) {
+    let last = tokens.last;
+    for turn in 0..window.vectors {
+        // A compiler that saw through this would keep the address of each token's rows in registers.
+        let column = turn ^ zero() as usize;
+        let stride =
+            (window.row(window.value_heads, UPDATE) - window.row(0usize, UPDATE)) ^ (column - turn);
+        let updates = window.row(tokens.first_item, UPDATE) + column;
+        let (mut state, mut decayed) =
+            (scratch[tokens.before + column], Array::<Vector<A, N>>::new(TILE));
+        #[unroll]
+        for t in 0..TILE {
+            decayed[t] = decay::<A, N>(state, tokens.gates[t], may_close);
+            if t < last {
+                let update = scratch[updates + t * stride];
+                state = decayed[t] + Vector::new(tokens.keys[t]) * update;
+            }
+        }
+        let mut gradient = scratch[tokens.after + column];
+        #[unroll]
+        for back in 0..TILE {
+            let t = comptime![TILE - 1 - back];
+            let (of_q, of_k, of_gate) =
+                (comptime![SUMS * t], comptime![SUMS * t + 1], comptime![SUMS * t + 2]);
+            if t <= last {
+                let at = updates + t * stride;
+                let update = scratch[at];
+                let grad_o = scratch[at + comptime![GRAD_O - UPDATE] * window.vectors];
+                totals[of_q] = dot::<A, N>(
+                    totals[of_q],
+                    decayed[t] + Vector::new(tokens.keys[t]) * update,
+                    grad_o,
+                );
+                gradient += Vector::new(tokens.queries[t]) * grad_o;
+                totals[of_k] = dot::<A, N>(totals[of_k], gradient, update);
+                if has_beta {
+                    let grad_v = scratch[at + comptime![GRAD_V - UPDATE] * window.vectors];
+                    totals[of_k] = dot::<A, N>(totals[of_k], -decayed[t], grad_v);
+                    gradient -= Vector::new(tokens.keys[t]) * grad_v;
+                }
+                totals[of_gate] = dot::<A, N>(totals[of_gate], gradient, decayed[t]);
+                gradient = decay::<A, N>(gradient, tokens.gates[t], may_close);
+            }
+        }
+    }
+}

@@ -1,0 +1,413 @@
+//! Takes a state, or its gradient, through a window of tokens.
+//!
+//! A unit holds a vector of columns for a run of keys. The units that hold the same columns are a team, which
+//! adds up its products with `k` and `q` in shared memory.
+
+use burn_cubecl::tensor::CubeTensor;
+use cubecl::prelude::*;
+
+use super::copy::copy_columns;
+use super::gates::Deferred;
+use super::job::{AttentionJob, Heads, Shape};
+use super::window::{ERROR, GRAD_O, GRAD_V, TILE, UPDATE, Window, Windows};
+use crate::call::Spec;
+use crate::call::shared::layout::DimOrder;
+use crate::gpu::arithmetic::rounding::narrow_vector;
+use crate::gpu::device::limits::{UNITS, cube_dim};
+use crate::gpu::device::tensor::{FlatTensor, buffer, element, reshaped, scratch, sequence, types};
+use crate::gpu::device::view::FlatView;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Pass {
+    /// Writes `o`.
+    Forward,
+    /// Finds the states again for a backward pass, and leaves the next window's in the scratch.
+    Replay,
+    /// Goes from the last token to the first with the gradient of the state.
+    Reverse,
+}
+
+/// Where a state lies between windows, and where it starts from.
+pub(super) struct Carry<'a> {
+    /// A replay keeps its states in the scratch instead.
+    states: Option<CubeTensor>,
+    slots: usize,
+    first: Option<&'a CubeTensor>,
+    /// Whether `states` begins with the first states.
+    is_filled: bool,
+}
+
+impl<'a> Carry<'a> {
+    pub fn in_place(job: &AttentionJob, state: &CubeTensor) -> Self {
+        Self { states: Some(state.clone()), slots: job.sizes.entries, first: None, is_filled: true }
+    }
+
+    pub fn new(job: &AttentionJob, first: Option<&'a CubeTensor>, pass: Pass) -> Self {
+        let (sizes, slots) = (job.sizes, job.sequences());
+        let elements = slots * sizes.value_heads * sizes.keys * sizes.values;
+        let states = (pass != Pass::Replay).then(|| scratch(job.inputs.v, elements, job.wide));
+        if let (Some(first), Some(states), ..=0) = (first, &states, job.spare_bindings()) {
+            copy_columns(
+                &FlatTensor::rows(first, &sizes.of_states()),
+                states,
+                [1, 1, 0],
+                job.limits,
+            );
+            return Self { states: Some(states.clone()), slots, first: None, is_filled: true };
+        }
+        Self { states, slots, first, is_filled: false }
+    }
+
+    pub fn into_states(self, spec: &Spec) -> CubeTensor {
+        reshaped(self.states.expect("not a replay"), spec, &DimOrder::rows(spec.sizes()))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Config {
+    shape: Shape,
+    pass: Pass,
+    has_gate: bool,
+    has_beta: bool,
+    is_filled: bool,
+}
+
+/// `output` is `o` in a forward pass, and otherwise the scratch.
+pub(super) fn launch(
+    job: &AttentionJob,
+    pass: Pass,
+    (windows, number): (&Windows, usize),
+    carry: &Carry,
+    output: &CubeTensor,
+) {
+    let (sizes, vector) = (job.sizes, job.vector);
+    let values = job.inputs.of_output.filter(|_| pass == Pass::Reverse).unwrap_or(job.inputs.v);
+    let (heads, [q, k, gate, beta]) = job.bind_heads(pass != Pass::Replay, true);
+    let (window, [offset, wide_offset]) = windows.bind(job, number);
+    let first = carry.first.map_or(job.wide, |first| first.dtype);
+    let strips = (sizes.values / vector).div_ceil(UNITS / job.shape.team);
+    let is_first = number == if pass == Pass::Reverse { windows.count - 1 } else { 0 };
+    let (has_gate, has_beta) = (job.inputs.log_decay.is_some(), job.inputs.beta.is_some());
+    // SAFETY: a cube uses only the tokens within its sequence's bounds, which are clamped to the tensors, and
+    // only the keys and columns that exist. The carry and the scratch have room for every sequence that
+    // writes to them.
+    unsafe {
+        walk::launch_unchecked(
+            &output.client,
+            job.limits.grid(job.sequences() * sizes.value_heads * strips),
+            cube_dim(),
+            vector,
+            heads,
+            FlatTensor::rows(values, &sizes.of_tokens(sizes.values)).view(vector),
+            StatesLaunch::new(
+                sequence(
+                    carry
+                        .first
+                        .map(|first| FlatTensor::rows(first, &sizes.of_states()).view(vector)),
+                ),
+                sizes.entries,
+                carry.slots,
+                u32::from(is_first),
+            ),
+            sequence(carry.states.as_ref().map(buffer)),
+            buffer(output),
+            window,
+            strips,
+            InputScalar::new(job.call.scale, element(job.wide)),
+            Config { shape: job.shape, pass, has_gate, has_beta, is_filled: carry.is_filled },
+            types([
+                q,
+                k,
+                gate,
+                beta,
+                values.dtype,
+                first,
+                output.dtype,
+                job.wide,
+                offset,
+                wide_offset,
+            ]),
+        );
+    }
+}
+
+#[derive(CubeType, CubeLaunch)]
+struct States<S: Numeric, N: Size> {
+    first: Sequence<FlatView<S, N>>,
+    /// The sequences that have a first state, and those that have a place in the carry.
+    entries: usize,
+    slots: usize,
+    is_first_window: u32,
+}
+
+/// A unit's part of a state.
+#[derive(CubeType)]
+struct StateShare<A: Float, N: Size> {
+    vectors: Array<Vector<A, N>>,
+    /// The place of its first vector within a state, and the distance to the next.
+    start: usize,
+    pitch: usize,
+    /// How many of its vectors exist.
+    count: usize,
+    #[cube(comptime)]
+    len: usize,
+}
+
+#[cube]
+impl<A: Float, N: Size> StateShare<A, N> {
+    fn load<E: Numeric>(&mut self, from: &[Vector<E, N>], state: usize) {
+        #[unroll]
+        for key in 0..self.len {
+            if key < self.count {
+                self.vectors[key] = Vector::cast_from(from[state + self.start + key * self.pitch]);
+            }
+        }
+    }
+
+    fn store<E: Numeric>(&self, to: &mut [Vector<E, N>], state: usize) {
+        #[unroll]
+        for key in 0..self.len {
+            if key < self.count {
+                to[state + self.start + key * self.pitch] = Vector::cast_from(self.vectors[key]);
+            }
+        }
+    }
+
+    /// A gate of zero also clears a NaN. That is rare, so it has a branch of its own.
+    fn decay(&mut self, gates: &Shared<[A]>, first: usize) {
+        let (zero, mut least) = (A::from_int(0), A::from_int(1));
+        #[unroll]
+        for key in 0..self.len {
+            least = min(least, gates[first + key]);
+            self.vectors[key] *= Vector::new(gates[first + key]);
+        }
+        if least == zero {
+            #[unroll]
+            for key in 0..self.len {
+                self.vectors[key] =
+                    select(gates[first + key] == zero, Vector::new(zero), self.vectors[key]);
+            }
+        }
+    }
+
+    fn add_outer(&mut self, factors: &Shared<[A]>, first: usize, row: Vector<A, N>) {
+        #[unroll]
+        for key in 0..self.len {
+            self.vectors[key] += Vector::new(factors[first + key]) * row;
+        }
+    }
+
+    fn dot(&self, factors: &Shared<[A]>, first: usize) -> Vector<A, N> {
+        let mut sum = Vector::new(A::from_int(0));
+        #[unroll]
+        for key in 0..self.len {
+            sum += Vector::new(factors[first + key]) * self.vectors[key];
+        }
+        sum
+    }
+}
+
+#[cube]
+fn team_sum<A: Float, N: Size>(
+    sums: &Shared<[Vector<A, N>]>,
+    #[comptime] team: usize,
+) -> Vector<A, N> {
+    let teams = comptime![UNITS / team];
+    let mut total = sums[UNIT_POS as usize % teams];
+    #[unroll]
+    for member in 1..team {
+        total += sums[UNIT_POS as usize % teams + comptime![member * teams]];
+    }
+    total
+}
+
+/// `values` is `v`, or in reverse the gradient of `o`.
+#[cube(launch_unchecked)]
+fn walk<
+    Q: Numeric,
+    K: Numeric,
+    G: Numeric,
+    B: Numeric,
+    V: Numeric,
+    S: Numeric,
+    O: Numeric,
+    A: Float,
+    I: Numeric,
+    W: Numeric,
+    N: Size,
+>(
+    heads: &Heads<Q, K, G, B>,
+    values: &FlatView<V, N>,
+    states: &States<S, N>,
+    carry: &mut Sequence<Box<[Vector<A, N>]>>,
+    output: &mut [Vector<O, N>],
+    window: &Window<I>,
+    strips: usize,
+    scale: InputScalar,
+    #[comptime] config: Config,
+    #[define(Q, K, G, B, V, S, O, A, I, W)] _types: [ElemType; 10],
+) {
+    let (team, own_keys) = (comptime![config.shape.team], comptime![config.shape.keys_in_unit]);
+    let (staged, padded_keys) = (comptime![config.shape.staged_tokens], comptime![team * own_keys]);
+    let is_forward = comptime![config.pass == Pass::Forward];
+    let is_replay = comptime![config.pass == Pass::Replay];
+    let is_reverse = comptime![config.pass == Pass::Reverse];
+
+    let (unit, teams, zero) = (UNIT_POS as usize, comptime![UNITS / team], A::from_int(0));
+    let (sequence, value_head) =
+        (CUBE_POS / strips / heads.value_heads, CUBE_POS / strips % heads.value_heads);
+    let (first_key, column) = (unit / teams * own_keys, CUBE_POS % strips * teams + unit % teams);
+    let (first, left) = window.tokens::<W>(sequence);
+    let (is_leader, is_first_window) =
+        (first_key == 0 && column < window.vectors, states.is_first_window == 1);
+    let is_used = column < window.vectors && (left > 0 || is_first_window);
+
+    // WGSL allows barriers only in a loop whose bound it knows to be the same for every unit.
+    let mut shared_count = Shared::<[u32]>::new_slice(1usize);
+    if unit == 0 {
+        shared_count[0usize] = min(left, window.len) as u32;
+    }
+    let count = workgroup_uniform_load(&shared_count[0usize]) as usize;
+
+    let mut state = StateShare::<A, N> {
+        vectors: Array::new(own_keys),
+        start: first_key * window.vectors + column,
+        pitch: window.vectors,
+        count: select(is_used, max(heads.keys, first_key) - first_key, 0usize),
+        len: own_keys,
+    };
+    #[unroll]
+    for key in 0..own_keys {
+        state.vectors[key] = Vector::new(zero);
+    }
+    let (entry, has_entry) = (window.state(sequence, value_head), sequence < states.entries);
+    if is_replay {
+        if !is_first_window {
+            state.load::<O>(&*output, window.state_before(sequence, first, value_head));
+        }
+    } else if !is_first_window || (config.is_filled && has_entry) {
+        state.load::<A>(&carry[0usize], entry);
+    }
+    if states.first.len().comptime() > 0 {
+        #[unroll]
+        for key in 0..own_keys {
+            if is_first_window && has_entry && key < state.count {
+                state.vectors[key] = Vector::cast_from(
+                    states.first[0usize].vector(entry + state.start + key * state.pitch),
+                );
+            }
+        }
+    }
+
+    let mut queries = Shared::<[A]>::new_slice(comptime![staged * padded_keys]);
+    let written = comptime![config.shape.written_keys];
+    let mut keys = Shared::<[A]>::new_slice(comptime![written + staged * padded_keys]);
+    let mut gates = Shared::<[A]>::new_slice(comptime![staged * padded_keys]);
+    let mut key_sums = Shared::<[Vector<A, N>]>::new_slice(UNITS);
+    let mut query_sums = Shared::<[Vector<A, N>]>::new_slice(UNITS);
+    let mut deferred =
+        Deferred::<A>::new(config.shape, config.has_beta, comptime![!is_forward], is_reverse);
+    let last_token = max(window.segments.start::<W>(window.segments.count), 1usize) - 1;
+    for step in 0..count {
+        if step % staged == 0 {
+            for at in range_stepped(unit, comptime![staged * padded_keys], UNITS) {
+                let (ahead, key) = (min(step + at / padded_keys, count - 1), at % padded_keys);
+                let place = if is_reverse { count - 1 - ahead } else { ahead };
+                let (row, inside) =
+                    ((first + place) * heads.value_heads + value_head, min(key, heads.keys - 1));
+                keys[at] = select(key == inside, heads.key::<A>(row, inside), zero);
+
+                if !is_replay {
+                    queries[at] = select(key == inside, heads.query::<A>(row, inside), zero);
+                }
+                if config.has_gate {
+                    gates[at] = heads.log_decay::<A>(row, inside);
+                }
+            }
+            sync_cube();
+            if config.has_gate {
+                deferred.apply(&mut queries, &mut keys, &mut gates, step, count);
+                sync_cube();
+            }
+        }
+        let place = if is_reverse { count - 1 - step } else { step };
+        // After the last step lavapipe repeats the loads that are the same for all units. Through SPIR-V it
+        // does not check their bounds, so even then the token must exist.
+        let row = min(first + place, last_token) * heads.value_heads + value_head;
+        let own = step % staged * padded_keys + first_key;
+        let item = window.item(sequence, place, value_head);
+        let mut value = Vector::<A, N>::cast_from(
+            values.vector(row * window.vectors + min(column, window.vectors - 1)),
+        );
+
+        if is_reverse {
+            if step == 0 || place % TILE == TILE - 1 {
+                state.store::<O>(
+                    output,
+                    window.state_of_tile(sequence, place / TILE, value_head, true),
+                );
+            }
+            value *= Vector::new(scale.get::<A>());
+            state.add_outer(&queries, own, value);
+            key_sums[unit] = state.dot(&keys, own);
+            sync_cube();
+            let grad_update = team_sum::<A, N>(&key_sums, team);
+            let mut grad_v = grad_update;
+            if config.has_beta {
+                grad_v *= Vector::new(heads.beta::<A>(row));
+                state.add_outer(&keys, written + own, -grad_v);
+            }
+            if config.has_gate {
+                state.decay(&gates, own);
+            }
+            if is_leader {
+                output[window.row(item, GRAD_O) + column] = Vector::cast_from(value);
+                output[window.row(item, GRAD_V) + column] = Vector::cast_from(grad_v);
+                output[window.row(item, ERROR) + column] *= Vector::cast_from(grad_update);
+            }
+            sync_cube();
+        } else {
+            if is_replay && place % TILE == 0 {
+                state.store::<O>(
+                    output,
+                    window.state_of_tile(sequence, place / TILE, value_head, false),
+                );
+            }
+            if config.has_gate {
+                state.decay(&gates, own);
+            }
+            let mut update = value;
+            if config.has_beta {
+                key_sums[unit] = state.dot(&keys, own);
+            }
+            // This also keeps the last token's `query_sums` until the leaders have read them.
+            sync_cube();
+            if config.has_beta {
+                value -= team_sum::<A, N>(&key_sums, team);
+                update = value * Vector::new(heads.beta::<A>(row));
+            }
+            state.add_outer(&keys, written + own, update);
+            if is_forward {
+                query_sums[unit] = state.dot(&queries, own);
+            }
+            sync_cube();
+            if is_leader {
+                if is_forward {
+                    let o = team_sum::<A, N>(&query_sums, team) * Vector::new(scale.get::<A>());
+                    output[row * window.vectors + column] = narrow_vector::<A, O, N>(o);
+                } else {
+                    output[window.row(item, UPDATE) + column] = Vector::cast_from(update);
+                    output[window.row(item, ERROR) + column] = Vector::cast_from(value);
+                }
+            }
+        }
+    }
+
+    if is_replay {
+        if left > window.len {
+            state.store::<O>(output, window.state_before(sequence, first + window.len, value_head));
+        }
+    } else if sequence < states.slots {
+        state.store::<A>(carry.index_mut(0usize), entry);
+    }
+}

@@ -1,0 +1,7 @@
+//! The sequence models on a GPU.
+
+pub(super) mod attention;
+pub(super) mod convolution;
+pub(super) mod interleave;
+pub(super) mod recurrence_step;
+pub(super) mod selective;

@@ -1,0 +1,157 @@
+//! Cuts the sequences into spans, on the device, since only it knows the offsets.
+
+use burn_core::tensor::{BoolStore, DType};
+use burn_cubecl::tensor::CubeTensor;
+use cubecl::prelude::*;
+
+use super::job::{Shape, broadcast};
+use crate::call::{SelectiveSizes, Sequences};
+use crate::gpu::device::limits::{Limits, cube_dim};
+use crate::gpu::device::tensor::{buffer, matrix, scratch, sequence, types};
+use crate::gpu::device::view::FlatView;
+use crate::gpu::scan::offsets::{Segments, bind_segments};
+
+/// The most steps in a span.
+pub(super) const SPAN: usize = 128;
+/// The steps that the backward pass holds in registers.
+pub(super) const TILE: usize = 16;
+/// The words of a [`Span`] in the table.
+const FIELDS: usize = 6;
+
+pub(super) struct Spans {
+    pub count: usize,
+    /// What follows the last offset is one of them.
+    pub sequences: usize,
+    pub table: CubeTensor,
+    /// Where no state reaches a span from the one before it, and where no gradient reaches that one.
+    /// `None` if no sequence can have two spans.
+    pub restarts: Option<[CubeTensor; 2]>,
+}
+
+/// Every sequence has a span, in scan order. With offsets, its last may be empty.
+pub(super) fn plan(
+    u: &CubeTensor,
+    sizes: &SelectiveSizes,
+    inputs: &Sequences<&CubeTensor>,
+    reverse: bool,
+    limits: Limits,
+) -> Spans {
+    let (segments, [offset, wide]) = bind_segments(inputs.offsets, sizes.batch, sizes.len);
+    let (sequences, count) = match inputs.offsets {
+        Some(_) => (sizes.entries + 1, sizes.entries + 1 + sizes.len / SPAN),
+        None => (sizes.batch, sizes.batch * sizes.len.div_ceil(SPAN)),
+    };
+    let table = scratch(u, count * FIELDS, DType::U32);
+    let masks = [(); 2].map(|()| matrix(u, [count, 1], DType::Bool(BoolStore::U32)));
+    plan_spans::launch(
+        &u.client,
+        limits.grid_of_units(count),
+        cube_dim(),
+        segments,
+        sequence(inputs.restarts.map(|mask| broadcast(mask, &sizes.of_restarts()))),
+        buffer(&table),
+        buffer(&masks[0]),
+        buffer(&masks[1]),
+        count,
+        u32::from(reverse),
+        inputs.offsets.is_some(),
+        types([offset, wide, inputs.restarts.map_or(DType::U32, |mask| mask.dtype)]),
+    );
+    Spans { count, sequences, table, restarts: (count > sequences).then_some(masks) }
+}
+
+#[cube]
+fn first_span<I: Numeric, W: Numeric>(
+    segments: &Segments<I>,
+    sequence: usize,
+    #[comptime] packed: bool,
+) -> usize {
+    if packed {
+        segments.start::<W>(sequence) / SPAN + sequence
+    } else {
+        (segments.len + comptime![SPAN - 1]) / SPAN * sequence
+    }
+}
+
+#[cube(launch)]
+fn plan_spans<I: Numeric, W: Numeric, M: Numeric>(
+    segments: &Segments<I>,
+    restarts: &Sequence<FlatView<M, Const<1>>>,
+    table: &mut [u32],
+    stops_states: &mut [u32],
+    stops_gradients: &mut [u32],
+    spans: usize,
+    reverse: u32,
+    #[comptime] packed: bool,
+    #[define(I, W, M)] _types: [ElemType; 3],
+) {
+    let span = ABSOLUTE_POS;
+    if span < spans {
+        let mut sequence = 0usize;
+        let mut high = segments.count - 1;
+        while sequence < high {
+            let middle = high - (high - sequence) / 2;
+            if first_span::<I, W>(segments, middle, packed) <= span {
+                sequence = middle;
+            } else {
+                high = middle - 1;
+            }
+        }
+        let start = segments.start::<W>(sequence);
+        let len = max(segments.start::<W>(sequence + 1), start) - start;
+        let rank = span - first_span::<I, W>(segments, sequence, packed);
+        let skipped = min(rank * SPAN, len);
+        let steps = min(len - skipped, SPAN);
+        let lowest = start + select(reverse == 1, len - skipped - steps, skipped);
+        let is_last = span + 1 == first_span::<I, W>(segments, sequence + 1, packed);
+        let mut is_cut = false;
+        if restarts.len().comptime() > 0 {
+            for step in lowest..lowest + steps {
+                is_cut = is_cut || restarts[0usize].element(step) != M::from_int(0);
+            }
+        }
+        table[span * FIELDS] = lowest as u32;
+        table[span * FIELDS + 1] = steps as u32;
+        table[span * FIELDS + 2] = sequence as u32;
+        table[span * FIELDS + 3] = ((start + skipped) / TILE + sequence) as u32;
+        table[span * FIELDS + 4] = u32::cast_from(rank == 0);
+        table[span * FIELDS + 5] = u32::cast_from(is_last);
+        stops_states[(span + 1) % spans] = u32::cast_from(is_last || is_cut);
+        stops_gradients[span] = u32::cast_from(rank == 0 || is_cut);
+    }
+}
+
+#[derive(CubeType)]
+pub(super) struct Span {
+    /// Counted through the batch.
+    lowest: usize,
+    pub steps: usize,
+    pub sequence: usize,
+    /// The row of its first checkpoint.
+    pub first_tile: usize,
+    /// Of its sequence, in scan order.
+    pub is_first: bool,
+    pub is_last: bool,
+    reverse: bool,
+}
+
+#[cube]
+impl Span {
+    pub fn load(shape: &Shape, span: usize) -> Span {
+        Span {
+            lowest: shape.table[span * FIELDS] as usize,
+            steps: shape.table[span * FIELDS + 1] as usize,
+            sequence: shape.table[span * FIELDS + 2] as usize,
+            first_tile: shape.table[span * FIELDS + 3] as usize,
+            is_first: shape.table[span * FIELDS + 4] == 1,
+            is_last: shape.table[span * FIELDS + 5] == 1,
+            reverse: shape.reverse == 1,
+        }
+    }
+
+    /// The step at a place in scan order, or the last step for any later place.
+    pub fn step(&self, place: usize) -> usize {
+        let inside = min(place, self.steps - 1);
+        self.lowest + select(self.reverse, self.steps - 1 - inside, inside)
+    }
+}
