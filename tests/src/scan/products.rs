@@ -205,7 +205,6 @@ on_every_backend! {
                 let (a, start) = (floats::<1>([gate], device), floats::<1>([initial], device));
                 let states = linear_recurrence(a, Tensor::full([len], b, device), Some(start), scan);
                 let error = drift(&values(states), &expected);
-                println!("DRIFT {len} {gate} {b}: {error:e} loop {:e}", drift(&by_loop, &expected));
 assert!(error <= drift(&by_loop, &expected).max(tolerance), "{gate}, {b}: {error:e}");
             }
         }

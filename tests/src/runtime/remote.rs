@@ -10,7 +10,7 @@ use burn::tensor::Shape;
 use burn_remote::CustomOpClient;
 use tokio::runtime::Runtime;
 
-use crate::convolution::Convolution;
+use crate::sequence::convolution::Convolution;
 use crate::support::attention::{Attention, Gate};
 use crate::support::devices::{flex, wgpu};
 use crate::support::gradient_check::{Function, by_backward};
@@ -106,7 +106,7 @@ fn assert_every_operator(remote: &Device, local: &Device) {
         };
         same(&loss, &[random.signed([2, 2, 3])]);
     }
-    crate::gradients::for_each_indexing(same);
+    crate::scan::gradients::for_each_indexing(same);
     let x = ints::<2>([[1, 2], [3, 4]], remote);
     assert_values(cumsum(x.clone(), Scan::all().chunks(3).dtype(DType::U32)), &[1., 3., 6., 4.]);
     assert_values(select::<2, 1, _>(x.greater_elem(3), 0, 1).int(), &[0., 1.]);

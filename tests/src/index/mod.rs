@@ -1,0 +1,7 @@
+//! Reading, adding and reducing at indices.
+
+mod empty_tensors;
+mod index_order;
+mod index_rule;
+mod indexing;
+mod reductions;

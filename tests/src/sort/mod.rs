@@ -1,0 +1,4 @@
+//! Sorting and searching.
+
+mod ranks;
+mod search;
