@@ -337,8 +337,8 @@ impl<'a, const D: usize> Setting<'a, D> {
 /// Runs a method of [`Setting`] on seeded cases: fewer on the GPU, where each compiles its shaders.
 macro_rules! properties {
     ($($property:ident),+) => {
-        on_every_backend! {$(
-            fn $property(device) {
+        $(on_every_backend! {
+            fn $property(device: &Device) {
                 let config = Config { cases: if is_gpu(device) { 12 } else { 300 }, failure_persistence: None, max_shrink_iters: 40, ..Config::default() };
                 let seed = std::array::from_fn::<u8, 32, _>(|at| stringify!($property).bytes().nth(at).unwrap_or(0));
                 let mut runner = TestRunner::new_with_rng(config, TestRng::from_seed(RngAlgorithm::ChaCha, &seed));
@@ -355,7 +355,7 @@ macro_rules! properties {
                     panic!("{failure}");
                 }
             }
-        )+}
+        })+
     };
 }
 properties!(

@@ -9,36 +9,56 @@ fn empty_shapes() -> impl Iterator<Item = [usize; 3]> {
     (0..7).map(|bits: usize| [(bits & 1) * 2, (bits >> 1 & 1) * 5, (bits >> 2) * 4])
 }
 
-on_every_backend! {
-    fn at_indices(device) {
-        for (shape @ [outer, rows, inner], items) in empty_shapes().flat_map(|shape| [(shape, 0), (shape, 1), (shape, 70)]) {
-            // A table without rows has no index that is not ignored.
-            let along = Indexing::along(1).ignore(if rows == 0 { 0 } else { -1 });
-            let (list, each) = (Tensor::<1, Int>::zeros([items], device), Tensor::<3, Int>::zeros([outer, items, inner], device));
-            let (x, added) = (Tensor::<3>::ones(shape, device), Tensor::<3>::ones([outer, items, inner], device));
-            let check = |output: [usize; 3], function: &dyn Fn(Tensor<3>) -> Tensor<3>| {
-                assert_eq!(function(x.clone()).into_data().shape().as_slice(), output);
-                assert_eq!(gradient_of_sum(x.clone(), function).into_data().shape().as_slice(), shape);
-            };
-            check(added.dims(), &|x| index_select(x, along, list.clone()));
-            check(added.dims(), &|x| gather(x, along, each.clone()));
-            for reduction in reductions().map(|(reduce, include_self)| reduce.include_self(include_self)) {
-                check(shape, &|x| index_reduce(x, along, list.clone(), added.clone(), reduction));
-                check(shape, &|x| scatter_reduce(x, along, each.clone(), added.clone(), reduction));
-            }
+#[apply(on_every_backend)]
+fn at_indices(device: &Device) {
+    for (shape @ [outer, rows, inner], items) in
+        empty_shapes().flat_map(|shape| [(shape, 0), (shape, 1), (shape, 70)])
+    {
+        // A table without rows has no index that is not ignored.
+        let along = Indexing::along(1).ignore(if rows == 0 { 0 } else { -1 });
+        let (list, each) = (
+            Tensor::<1, Int>::zeros([items], device),
+            Tensor::<3, Int>::zeros([outer, items, inner], device),
+        );
+        let (x, added) =
+            (Tensor::<3>::ones(shape, device), Tensor::<3>::ones([outer, items, inner], device));
+        let check = |output: [usize; 3], function: &dyn Fn(Tensor<3>) -> Tensor<3>| {
+            assert_eq!(function(x.clone()).into_data().shape().as_slice(), output);
+            assert_eq!(gradient_of_sum(x.clone(), function).into_data().shape().as_slice(), shape);
+        };
+        check(added.dims(), &|x| index_select(x, along, list.clone()));
+        check(added.dims(), &|x| gather(x, along, each.clone()));
+        for reduction in
+            reductions().map(|(reduce, include_self)| reduce.include_self(include_self))
+        {
+            check(shape, &|x| index_reduce(x, along, list.clone(), added.clone(), reduction));
+            check(shape, &|x| scatter_reduce(x, along, each.clone(), added.clone(), reduction));
         }
     }
+}
 
-    fn scans(device) {
-        for shape in empty_shapes() {
-            let cut = Options { offsets: Some(vec![0, shape[1] as i32]), chunk: Some(2), ..Options::along(1) };
-            for options in [Options::along(1), cut] {
-                for op in Op::ALL {
-                    op.assert_matches_loop(&on(&op.inputs(shape, &[1], &mut Random::new(120)), device), &options, 0.);
-                }
-                for model in [Model::Recurrence, Model::Associative] {
-                    model.assert_matches_loop(&on(&model.inputs(shape, &options, &mut Random::new(121)), device), &options, 0.);
-                }
+#[apply(on_every_backend)]
+fn scans(device: &Device) {
+    for shape in empty_shapes() {
+        let cut = Options {
+            offsets: Some(vec![0, shape[1] as i32]),
+            chunk: Some(2),
+            ..Options::along(1)
+        };
+        for options in [Options::along(1), cut] {
+            for op in Op::ALL {
+                op.assert_matches_loop(
+                    &on(&op.inputs(shape, &[1], &mut Random::new(120)), device),
+                    &options,
+                    0.,
+                );
+            }
+            for model in [Model::Recurrence, Model::Associative] {
+                model.assert_matches_loop(
+                    &on(&model.inputs(shape, &options, &mut Random::new(121)), device),
+                    &options,
+                    0.,
+                );
             }
         }
     }

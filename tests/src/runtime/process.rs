@@ -6,28 +6,29 @@ use std::time::Duration;
 use crate::support::devices::flex;
 use crate::support::*;
 
-on! { [flex, ndarray];
-    fn calls_finish_while_the_pool_is_blocked(device) {
-        in_own_process(&[("RAYON_NUM_THREADS", "2")], || {
-            let ones = Tensor::<1>::ones([1 << 19], device);
-            let zeros = Tensor::<1, Int>::zeros([1 << 19], device);
-            let (gate, all_blocked) = (Arc::new(RwLock::new(())), Arc::new(Barrier::new(3)));
-            let _closed = gate.write();
-            let (shared_gate, barrier) = (gate.clone(), all_blocked.clone());
-            rayon::spawn_broadcast(move |_| {
-                barrier.wait();
-                drop(shared_gate.read());
-            });
-            all_blocked.wait();
-
-            let (sender, results) = mpsc::channel();
-            std::thread::spawn(move || {
-                sender.send([cumsum(ones.clone(), 0), index_select(ones, 0, zeros)].map(|y| values(y).pop()))
-            });
-            let last = results.recv_timeout(Duration::from_secs(120));
-            assert_eq!(last, Ok([Some(f64::from(1 << 19)), Some(1.)]));
+#[apply(on_the_cpu)]
+fn calls_finish_while_the_pool_is_blocked(device: &Device) {
+    in_own_process(&[("RAYON_NUM_THREADS", "2")], || {
+        let ones = Tensor::<1>::ones([1 << 19], device);
+        let zeros = Tensor::<1, Int>::zeros([1 << 19], device);
+        let (gate, all_blocked) = (Arc::new(RwLock::new(())), Arc::new(Barrier::new(3)));
+        let _closed = gate.write();
+        let (shared_gate, barrier) = (gate.clone(), all_blocked.clone());
+        rayon::spawn_broadcast(move |_| {
+            barrier.wait();
+            drop(shared_gate.read());
         });
-    }
+        all_blocked.wait();
+
+        let (sender, results) = mpsc::channel();
+        std::thread::spawn(move || {
+            sender.send(
+                [cumsum(ones.clone(), 0), index_select(ones, 0, zeros)].map(|y| values(y).pop()),
+            )
+        });
+        let last = results.recv_timeout(Duration::from_secs(120));
+        assert_eq!(last, Ok([Some(f64::from(1 << 19)), Some(1.)]));
+    });
 }
 
 /// Whether a large output adds a mapping that is advised to use huge pages.

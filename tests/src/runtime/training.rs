@@ -57,34 +57,43 @@ fn gradients(model: &Transformer, examples: &[Example], device: &Device) -> Grad
     GradientsParams::from_grads(loss.backward(), model)
 }
 
-on_every_backend! {
-    fn the_loss_falls(device) {
-        // A model that ignores its tokens can do no better than the entropy of the labels.
-        let batch = examples(2, 0);
-        let labels = Vec::from_iter(batch.iter().flat_map(|example| &example.targets));
-        let share = |label| labels.iter().filter(|&other| other == label).count() as f64 / labels.len() as f64;
-        let entropy = -labels.iter().map(|label| share(label).ln()).sum::<f64>() / labels.len() as f64;
-        let loss = trained(device, 30).loss(Batch::new(&batch, device)).into_scalar::<f64>();
-        assert!(loss < 0.5 * entropy, "{loss}, where the labels' frequencies alone give {entropy}");
-    }
+#[apply(on_every_backend)]
+fn the_loss_falls(device: &Device) {
+    // A model that ignores its tokens can do no better than the entropy of the labels.
+    let batch = examples(2, 0);
+    let labels = Vec::from_iter(batch.iter().flat_map(|example| &example.targets));
+    let share =
+        |label| labels.iter().filter(|&other| other == label).count() as f64 / labels.len() as f64;
+    let entropy = -labels.iter().map(|label| share(label).ln()).sum::<f64>() / labels.len() as f64;
+    let loss = trained(device, 30).loss(Batch::new(&batch, device)).into_scalar::<f64>();
+    assert!(loss < 0.5 * entropy, "{loss}, where the labels' frequencies alone give {entropy}");
+}
 
-    fn the_gradients_of_two_shards_add_up_to_the_batchs(device) {
-        let (home, away) = (flex().autodiff(), device.clone().autodiff());
-        let (model, batch) = (trained(&flex(), 5).train(), examples(4, 1));
-        let mut total = GradientsAccumulator::new();
-        total.accumulate(&model, gradients(&model, &batch[..2], &home));
-        let replica = model.clone().fork(&away);
-        total.accumulate(&model, gradients(&replica, &batch[2..], &away).to_device(&flex(), &model));
-        assert_close(&flatten(&model, &total.grads()), &flatten(&model, &gradients(&model, &batch, &home)), 1e-4, &"");
-    }
+#[apply(on_every_backend)]
+fn the_gradients_of_two_shards_add_up_to_the_batchs(device: &Device) {
+    let (home, away) = (flex().autodiff(), device.clone().autodiff());
+    let (model, batch) = (trained(&flex(), 5).train(), examples(4, 1));
+    let mut total = GradientsAccumulator::new();
+    total.accumulate(&model, gradients(&model, &batch[..2], &home));
+    let replica = model.clone().fork(&away);
+    total.accumulate(&model, gradients(&replica, &batch[2..], &away).to_device(&flex(), &model));
+    assert_close(
+        &flatten(&model, &total.grads()),
+        &flatten(&model, &gradients(&model, &batch, &home)),
+        1e-4,
+        &"",
+    );
+}
 
-    fn a_saved_model_predicts_the_same_on_another_backend(device) {
-        let (model, folder) = (trained(&flex(), 5), tempfile::tempdir().expect("a folder"));
-        let path = folder.path().join("model.bpk");
-        model.clone().save_file(&path).expect("saved");
-        let loaded = counting::config(true).init(device).load_file(&path);
-        let logits = |model: &Transformer, device: &Device| model.forward(Batch::new(&examples(2, 2), device).tokens);
-        assert_close(&values(logits(&loaded, device)), &values(logits(&model, &flex())), 1e-4, &"");
-        assert_values(logits(&loaded, device).argmax(2), &values(logits(&model, &flex()).argmax(2)));
-    }
+#[apply(on_every_backend)]
+fn a_saved_model_predicts_the_same_on_another_backend(device: &Device) {
+    let (model, folder) = (trained(&flex(), 5), tempfile::tempdir().expect("a folder"));
+    let path = folder.path().join("model.bpk");
+    model.clone().save_file(&path).expect("saved");
+    let loaded = counting::config(true).init(device).load_file(&path);
+    let logits = |model: &Transformer, device: &Device| {
+        model.forward(Batch::new(&examples(2, 2), device).tokens)
+    };
+    assert_close(&values(logits(&loaded, device)), &values(logits(&model, &flex())), 1e-4, &"");
+    assert_values(logits(&loaded, device).argmax(2), &values(logits(&model, &flex()).argmax(2)));
 }

@@ -54,36 +54,49 @@ fn scan_of<const D: usize>(op: Op, options: &Options<D>) -> impl Fn(&[Tensor<D>]
     move |inputs| op.apply(inputs, options.scan(&inputs[0].device())).0
 }
 
-on! { [flex, ndarray];
-    fn scans_match_central_differences(device) {
-        for options in cuts(5).iter().flat_map(Options::each_way) {
-            for op in Op::ALL {
-                let inputs = op.inputs([2, 5, 2], &options.dims, &mut Random::new(13));
-                assert_eq!(check(&scan_of(op, &options), &inputs, device), Ok(()), "{op:?} {options:?}");
-            }
+#[apply(on_the_cpu)]
+fn scans_match_central_differences(device: &Device) {
+    for options in cuts(5).iter().flat_map(Options::each_way) {
+        for op in Op::ALL {
+            let inputs = op.inputs([2, 5, 2], &options.dims, &mut Random::new(13));
+            assert_eq!(
+                check(&scan_of(op, &options), &inputs, device),
+                Ok(()),
+                "{op:?} {options:?}"
+            );
         }
     }
+}
 
-    fn lanes_of_several_leaves_match_central_differences(device) {
-        for options in Options::along(0).each_way() {
-            for op in Op::ALL {
-                let inputs = op.inputs([35], &[0], &mut Random::new(14));
-                assert_eq!(check(&scan_of(op, &options), &inputs, device), Ok(()), "{op:?} {options:?}");
-            }
+#[apply(on_the_cpu)]
+fn lanes_of_several_leaves_match_central_differences(device: &Device) {
+    for options in Options::along(0).each_way() {
+        for op in Op::ALL {
+            let inputs = op.inputs([35], &[0], &mut Random::new(14));
+            assert_eq!(
+                check(&scan_of(op, &options), &inputs, device),
+                Ok(()),
+                "{op:?} {options:?}"
+            );
         }
     }
+}
 
-    fn broadcast_gates_match_central_differences(device) {
-        let mut random = Random::new(15);
-        for (options, gates) in cuts(5).iter().zip([[1, 1, 1], [2, 1, 2], [1, 5, 1], [1, 1, 2], [2, 5, 1]]) {
-            let inputs = [random.signed([2, 5, 2]), random.between(gates, -1., 1.), random.signed([1, 1, 2])];
-            assert_eq!(check(&scan_of(Op::RecurrenceFromInitial, options), &inputs, device), Ok(()));
-        }
+#[apply(on_the_cpu)]
+fn broadcast_gates_match_central_differences(device: &Device) {
+    let mut random = Random::new(15);
+    for (options, gates) in
+        cuts(5).iter().zip([[1, 1, 1], [2, 1, 2], [1, 5, 1], [1, 1, 2], [2, 5, 1]])
+    {
+        let inputs =
+            [random.signed([2, 5, 2]), random.between(gates, -1., 1.), random.signed([1, 1, 2])];
+        assert_eq!(check(&scan_of(Op::RecurrenceFromInitial, options), &inputs, device), Ok(()));
     }
+}
 
-    fn indexing_matches_central_differences(device) {
-        for_each_indexing(|function, inputs| assert_eq!(check(function, inputs, device), Ok(())));
-    }
+#[apply(on_the_cpu)]
+fn indexing_matches_central_differences(device: &Device) {
+    for_each_indexing(|function, inputs| assert_eq!(check(function, inputs, device), Ok(())));
 }
 
 #[test]
@@ -133,32 +146,38 @@ fn the_gpus_indexing_gradients_match_the_cpus() {
     for_each_indexing(|function, inputs| assert_gpu_agrees(function, inputs, &"indexing"));
 }
 
-on_every_backend! {
-    fn checkpointing_changes_no_gradient(device) {
-        let plain = device.clone().autodiff();
-        let test = |function: Function<3>, inputs: &[Host<3>]| {
-            let checkpointed = by_backward(function, inputs, &plain.clone().gradient_checkpointing(), DType::F32);
-            assert_eq!(checkpointed, by_backward(function, inputs, &plain, DType::F32));
-        };
-        for op in Op::ALL {
-            test(&scan_of(op, &Options::along(1)), &op.inputs([2, 300, 2], &[1], &mut Random::new(18)));
-        }
-        for_each_indexing(test);
+#[apply(on_every_backend)]
+fn checkpointing_changes_no_gradient(device: &Device) {
+    let plain = device.clone().autodiff();
+    let test = |function: Function<3>, inputs: &[Host<3>]| {
+        let checkpointed =
+            by_backward(function, inputs, &plain.clone().gradient_checkpointing(), DType::F32);
+        assert_eq!(checkpointed, by_backward(function, inputs, &plain, DType::F32));
+    };
+    for op in Op::ALL {
+        test(&scan_of(op, &Options::along(1)), &op.inputs([2, 300, 2], &[1], &mut Random::new(18)));
     }
+    for_each_indexing(test);
+}
 
-    fn only_some_inputs_need_a_gradient(device) {
-        let inputs = Op::RecurrenceFromInitial.inputs([2, 9], &[1], &mut Random::new(19));
-        let options = Options::along(1);
-        let function = scan_of(Op::RecurrenceFromInitial, &options);
-        let all = by_backward(&function, &inputs, &device.clone().autodiff(), DType::F32);
-        for tracked in 0..3 {
-            let with_constants = |x: &[Tensor<2>]| {
-                let mut tensors = Vec::from_iter(inputs.iter().map(|input| input.floats(device)));
-                tensors[tracked] = x[0].clone();
-                function(&tensors)
-            };
-            let one = by_backward(&with_constants, &inputs[tracked..=tracked], &device.clone().autodiff(), DType::F32);
-            assert_close(&one[0], &all[tracked], 1e-6, &tracked);
-        }
+#[apply(on_every_backend)]
+fn only_some_inputs_need_a_gradient(device: &Device) {
+    let inputs = Op::RecurrenceFromInitial.inputs([2, 9], &[1], &mut Random::new(19));
+    let options = Options::along(1);
+    let function = scan_of(Op::RecurrenceFromInitial, &options);
+    let all = by_backward(&function, &inputs, &device.clone().autodiff(), DType::F32);
+    for tracked in 0..3 {
+        let with_constants = |x: &[Tensor<2>]| {
+            let mut tensors = Vec::from_iter(inputs.iter().map(|input| input.floats(device)));
+            tensors[tracked] = x[0].clone();
+            function(&tensors)
+        };
+        let one = by_backward(
+            &with_constants,
+            &inputs[tracked..=tracked],
+            &device.clone().autodiff(),
+            DType::F32,
+        );
+        assert_close(&one[0], &all[tracked], 1e-6, &tracked);
     }
 }

@@ -93,139 +93,223 @@ fn drift(got: &[f64], expected: &[f64]) -> f64 {
         .fold(0., |most, error| if error <= most { most } else { error })
 }
 
-on_every_backend! {
-    fn no_group_of_factors_leaves_the_range(device) {
-        for (number, factors) in wild_factors().iter().enumerate() {
-            let short = Host { shape: [factors.len()], values: factors.clone() };
-            if factors.len() < 50 {
-                let [expected, _] = Op::Product.by_loop(std::slice::from_ref(&short), &Options::along(0));
-                assert_relative(&values(cumprod(short.floats(device), 0)), &expected.values, 1e-5, &number);
-            }
-            for (columns, options) in ways() {
-                let x = lanes(factors, columns, options.reverse);
-                let [expected, _] = Op::Product.by_loop(std::slice::from_ref(&x), &options);
-                let scan = || options.scan(device);
-                assert_relative(&values(cumprod(x.floats(device), scan())), &expected.values, 5e-5, &(number, columns));
-                let (zeros, one) = (Tensor::zeros(x.shape, device), Tensor::ones([1; 3], device));
-                let states = linear_recurrence(x.floats(device), zeros, Some(one), scan());
-                assert_relative(&values(states), &expected.values, 5e-5, &(number, columns, "as gates"));
+#[apply(on_every_backend)]
+fn no_group_of_factors_leaves_the_range(device: &Device) {
+    for (number, factors) in wild_factors().iter().enumerate() {
+        let short = Host { shape: [factors.len()], values: factors.clone() };
+        if factors.len() < 50 {
+            let [expected, _] =
+                Op::Product.by_loop(std::slice::from_ref(&short), &Options::along(0));
+            assert_relative(
+                &values(cumprod(short.floats(device), 0)),
+                &expected.values,
+                1e-5,
+                &number,
+            );
+        }
+        for (columns, options) in ways() {
+            let x = lanes(factors, columns, options.reverse);
+            let [expected, _] = Op::Product.by_loop(std::slice::from_ref(&x), &options);
+            let scan = || options.scan(device);
+            assert_relative(
+                &values(cumprod(x.floats(device), scan())),
+                &expected.values,
+                5e-5,
+                &(number, columns),
+            );
+            let (zeros, one) = (Tensor::zeros(x.shape, device), Tensor::ones([1; 3], device));
+            let states = linear_recurrence(x.floats(device), zeros, Some(one), scan());
+            assert_relative(
+                &values(states),
+                &expected.values,
+                5e-5,
+                &(number, columns, "as gates"),
+            );
+        }
+    }
+}
+
+#[apply(on_every_backend)]
+fn no_group_of_f64_factors_leaves_the_range(device: &Device) {
+    for dtype in supported(device, &[DType::F64]) {
+        for factors in wild_factors() {
+            let x = lanes(&factors, 1, false).map(|factor| factor.powi(7));
+            let [expected, _] = Op::Product.by_loop(std::slice::from_ref(&x), &Options::along(1));
+            let (zeros, one) =
+                (Tensor::zeros(x.shape, (device, dtype)), Tensor::ones([1; 3], (device, dtype)));
+            for got in [
+                cumprod(x.on(device, dtype), 1),
+                linear_recurrence(x.on(device, dtype), zeros, Some(one), 1),
+            ] {
+                assert!(drift(&values(got), &expected.values) < 1e-12);
             }
         }
     }
+}
 
-    fn no_group_of_f64_factors_leaves_the_range(device) {
-        for dtype in supported(device, &[DType::F64]) {
-            for factors in wild_factors() {
-                let x = lanes(&factors, 1, false).map(|factor| factor.powi(7));
-                let [expected, _] = Op::Product.by_loop(std::slice::from_ref(&x), &Options::along(1));
-                let (zeros, one) = (Tensor::zeros(x.shape, (device, dtype)), Tensor::ones([1; 3], (device, dtype)));
-                for got in [cumprod(x.on(device, dtype), 1), linear_recurrence(x.on(device, dtype), zeros, Some(one), 1)] {
-                    assert!(drift(&values(got), &expected.values) < 1e-12);
+#[apply(on_every_backend)]
+fn the_gradient_of_a_product_keeps_its_range(device: &Device) {
+    for (number, factors) in wild_factors().iter().enumerate() {
+        for (columns, options) in [0, 2].map(|way| ways()[way].clone()) {
+            // No term cancels another: the last output alone, and then all those of positive factors.
+            let x = lanes(factors, columns, options.reverse);
+            let mut last = Host::zeros(x.shape);
+            last.values[if options.reverse { 0 } else { x.shape[1] - 1 }] = 1.;
+            for (x, upstream) in
+                [(x.clone(), last), (x.clone().map(f64::abs), x.map(|_| 1. / 16384.))]
+            {
+                for [got, expected] in gradients(Op::Product, &[x], &upstream, &options, device) {
+                    assert_relative(&got, &expected, 1e-4, &(number, options.reverse));
                 }
             }
         }
     }
+}
 
-    fn the_gradient_of_a_product_keeps_its_range(device) {
-        for (number, factors) in wild_factors().iter().enumerate() {
-            for (columns, options) in [0, 2].map(|way| ways()[way].clone()) {
-                // No term cancels another: the last output alone, and then all those of positive factors.
-                let x = lanes(factors, columns, options.reverse);
-                let mut last = Host::zeros(x.shape);
-                last.values[if options.reverse { 0 } else { x.shape[1] - 1 }] = 1.;
-                for (x, upstream) in [(x.clone(), last), (x.clone().map(f64::abs), x.map(|_| 1. / 16384.))] {
-                    for [got, expected] in gradients(Op::Product, &[x], &upstream, &options, device) {
-                        assert_relative(&got, &expected, 1e-4, &(number, options.reverse));
-                    }
-                }
-            }
+#[apply(on_every_backend)]
+fn the_gradient_of_a_recurrence_keeps_its_range(device: &Device) {
+    // The gradient of the states is a running product from the other end, so that must be in range too.
+    for factors in
+        [runs(&[(16, 100.), (16, 0.001), (8, 100.)]), runs(&[(256, 1.3), (256, 0.6), (256, 1.3)])]
+    {
+        let a = lanes(&factors, 1, false);
+        let mut last = Host::zeros(a.shape);
+        last.values[a.shape[1] - 1] = 1.;
+        let inputs = [Host::zeros(a.shape), a, Host::zeros([1; 3]).map(|_| 1.)];
+        for [got, expected] in
+            gradients(Op::RecurrenceFromInitial, &inputs, &last, &Options::along(1), device)
+        {
+            assert_relative(&got, &expected, 1e-4, &factors.len());
         }
     }
+}
 
-    fn the_gradient_of_a_recurrence_keeps_its_range(device) {
-        // The gradient of the states is a running product from the other end, so that must be in range too.
-        for factors in [runs(&[(16, 100.), (16, 0.001), (8, 100.)]), runs(&[(256, 1.3), (256, 0.6), (256, 1.3)])] {
-            let a = lanes(&factors, 1, false);
-            let mut last = Host::zeros(a.shape);
-            last.values[a.shape[1] - 1] = 1.;
-            let inputs = [Host::zeros(a.shape), a, Host::zeros([1; 3]).map(|_| 1.)];
-            for [got, expected] in gradients(Op::RecurrenceFromInitial, &inputs, &last, &Options::along(1), device) {
-                assert_relative(&got, &expected, 1e-4, &factors.len());
-            }
+#[apply(on_every_backend)]
+fn no_span_of_a_selective_scan_leaves_the_range(device: &Device) {
+    // The state grows by e^51, falls by e^102 within one span of a GPU, and grows back.
+    let delta = runs(&[(128, 0.4), (128, -0.8), (128, 0.4), (9, 0.)]);
+    let (model, options, shape) =
+        (Model::Selective { states: 1, groups: 1 }, Options::along(1), [1, delta.len(), 1]);
+    let filled = |shape: [usize; 3], value: f64| Host::zeros(shape).map(|_| value);
+    let inputs = [
+        filled(shape, 0.),
+        Host { shape, values: delta },
+        filled([1; 3], 1.),
+        filled(shape, 0.),
+        filled(shape, 1.),
+        filled([1; 3], 1.),
+    ];
+    let (y, _) = model.apply(&on(&inputs, device), options.scan(device));
+    assert_relative(&values(y), &model.by_loop(&inputs, &options)[0].values, 2e-4, &"y");
+    let last = |x: &[Tensor<3>]| model.apply(x, Scan::along(1)).1;
+    let [got, expected] = [(device.clone(), DType::F32), (devices::flex(), DType::F64)]
+        .map(|(device, dtype)| by_backward(&last, &inputs, &device.autodiff(), dtype));
+    assert_relative(&got[5], &expected[5], 2e-4, &"the state's gradient");
+}
+
+#[apply(on_every_backend)]
+fn factors_near_one_do_not_drift(device: &Device) {
+    const LEN: usize = 1_000_000;
+    let mut random = Random::new(131);
+    let constant = |factor: f32| Host::zeros([1, LEN, 1]).map(|_| factor.into());
+    let spreads =
+        [1.7e-4, 1e-6].map(|spread| random.between([1, LEN, 1], 1. - spread, 1. + spread));
+    for (number, x) in
+        spreads.into_iter().chain([constant(0.99995), constant(-1.00001)]).enumerate()
+    {
+        let step = |product: &mut f64, factor: &f64| {
+            *product *= factor;
+            Some(*product)
+        };
+        let expected = Vec::from_iter(x.values.iter().scan(1., step));
+        let error = drift(&values(cumprod(x.floats(device), 1)), &expected);
+        assert!(error < 1e-5, "case {number}: {error:e}");
+        if number == 0 {
+            let gradient =
+                gradient_of_sum(x.floats(device), |x| cumprod(x, 1).slice(s![.., -1.., ..]));
+            let error = drift(
+                &values(gradient),
+                &Vec::from_iter(x.values.iter().map(|factor| expected[LEN - 1] / factor)),
+            );
+            assert!(error < 1e-5, "the gradient: {error:e}");
         }
     }
+}
 
-    fn no_span_of_a_selective_scan_leaves_the_range(device) {
-        // The state grows by e^51, falls by e^102 within one span of a GPU, and grows back.
-        let delta = runs(&[(128, 0.4), (128, -0.8), (128, 0.4), (9, 0.)]);
-        let (model, options, shape) = (Model::Selective { states: 1, groups: 1 }, Options::along(1), [1, delta.len(), 1]);
-        let filled = |shape: [usize; 3], value: f64| Host::zeros(shape).map(|_| value);
-        let inputs = [filled(shape, 0.), Host { shape, values: delta }, filled([1; 3], 1.), filled(shape, 0.), filled(shape, 1.), filled([1; 3], 1.)];
-        let (y, _) = model.apply(&on(&inputs, device), options.scan(device));
-        assert_relative(&values(y), &model.by_loop(&inputs, &options)[0].values, 2e-4, &"y");
-        let last = |x: &[Tensor<3>]| model.apply(x, Scan::along(1)).1;
-        let [got, expected] = [(device.clone(), DType::F32), (devices::flex(), DType::F64)].map(|(device, dtype)| by_backward(&last, &inputs, &device.autodiff(), dtype));
-        assert_relative(&got[5], &expected[5], 2e-4, &"the state's gradient");
-    }
-
-    fn factors_near_one_do_not_drift(device) {
-        const LEN: usize = 1_000_000;
-        let mut random = Random::new(131);
-        let constant = |factor: f32| Host::zeros([1, LEN, 1]).map(|_| factor.into());
-        let spreads = [1.7e-4, 1e-6].map(|spread| random.between([1, LEN, 1], 1. - spread, 1. + spread));
-        for (number, x) in spreads.into_iter().chain([constant(0.99995), constant(-1.00001)]).enumerate() {
-            let step = |product: &mut f64, factor: &f64| {
-                *product *= factor;
-                Some(*product)
-            };
-            let expected = Vec::from_iter(x.values.iter().scan(1., step));
-            let error = drift(&values(cumprod(x.floats(device), 1)), &expected);
-            assert!(error < 1e-5, "case {number}: {error:e}");
-            if number == 0 {
-                let gradient = gradient_of_sum(x.floats(device), |x| cumprod(x, 1).slice(s![.., -1.., ..]));
-                let error = drift(&values(gradient), &Vec::from_iter(x.values.iter().map(|factor| expected[LEN - 1] / factor)));
-                assert!(error < 1e-5, "the gradient: {error:e}");
-            }
+#[apply(on_every_backend)]
+fn a_constant_gate_near_one_drifts_little(device: &Device) {
+    // A state that only decays forgets no rounding, and each leaf rounds its gain in the same way.
+    let cases = [
+        (0.9999_f32, 1., 0., 3e-5),
+        (0.99993, 1., 0., 3e-5),
+        (0.999, 1., 0., 3e-5),
+        (0.9999, 0., 1., 7e-5),
+    ]
+    .map(|case| (65536, case));
+    for (len, (gate, b, initial, tolerance)) in
+        cases.into_iter().chain([(1_000_000, (0.99999, 0., 1., 1e-3))])
+    {
+        let (mut exact, mut rounded) = (f64::from(initial), initial);
+        let (expected, by_loop): (Vec<_>, Vec<_>) = (0..len)
+            .map(|_| {
+                (exact, rounded) = (f64::from(gate) * exact + f64::from(b), gate * rounded + b);
+                (exact, f64::from(rounded))
+            })
+            .unzip();
+        // A mask makes the CPU scan in groups, as a GPU does.
+        for scan in
+            [Scan::along(0), Scan::along(0).restarts(Tensor::<1>::zeros([len], device).bool())]
+        {
+            let (a, start) = (floats::<1>([gate], device), floats::<1>([initial], device));
+            let states = linear_recurrence(a, Tensor::full([len], b, device), Some(start), scan);
+            let error = drift(&values(states), &expected);
+            assert!(error <= drift(&by_loop, &expected).max(tolerance), "{gate}, {b}: {error:e}");
         }
     }
+}
 
-    fn a_constant_gate_near_one_drifts_little(device) {
-        // A state that only decays forgets no rounding, and each leaf rounds its gain in the same way.
-        let cases = [(0.9999_f32, 1., 0., 3e-5), (0.99993, 1., 0., 3e-5), (0.999, 1., 0., 3e-5), (0.9999, 0., 1., 7e-5)].map(|case| (65536, case));
-        for (len, (gate, b, initial, tolerance)) in cases.into_iter().chain([(1_000_000, (0.99999, 0., 1., 1e-3))]) {
-            let (mut exact, mut rounded) = (f64::from(initial), initial);
-            let (expected, by_loop): (Vec<_>, Vec<_>) = (0..len)
-                .map(|_| {
-                    (exact, rounded) = (f64::from(gate) * exact + f64::from(b), gate * rounded + b);
-                    (exact, f64::from(rounded))
-                })
-                .unzip();
-            // A mask makes the CPU scan in groups, as a GPU does.
-            for scan in [Scan::along(0), Scan::along(0).restarts(Tensor::<1>::zeros([len], device).bool())] {
-                let (a, start) = (floats::<1>([gate], device), floats::<1>([initial], device));
-                let states = linear_recurrence(a, Tensor::full([len], b, device), Some(start), scan);
-                let error = drift(&values(states), &expected);
-assert!(error <= drift(&by_loop, &expected).max(tolerance), "{gate}, {b}: {error:e}");
-            }
-        }
+#[apply(on_every_backend)]
+fn an_infinite_state_outlasts_gates_that_are_not_zero(device: &Device) {
+    for gate in [0.5, 1e-20] {
+        let infinite = floats::<1>([f32::INFINITY], device);
+        assert_values(
+            linear_recurrence(
+                floats([gate], device),
+                Tensor::zeros([2000], device),
+                Some(infinite),
+                0,
+            ),
+            &[INF; 2000],
+        );
     }
+}
 
-    fn an_infinite_state_outlasts_gates_that_are_not_zero(device) {
-        for gate in [0.5, 1e-20] {
-            let infinite = floats::<1>([f32::INFINITY], device);
-            assert_values(linear_recurrence(floats([gate], device), Tensor::zeros([2000], device), Some(infinite), 0), &[INF; 2000]);
-        }
+#[apply(on_every_backend)]
+fn a_zero_ends_a_product_that_has_overflowed(device: &Device) {
+    for len in [40, 2000] {
+        let factors = Host { shape: [len], values: runs(&[(20, 1e3), (1, 0.), (len - 21, 1e3)]) };
+        assert_eq!(
+            values(cumprod(factors.floats(device), 0))[19..],
+            [vec![INF], vec![0.; len - 20]].concat()
+        );
     }
+}
 
-    fn a_zero_ends_a_product_that_has_overflowed(device) {
-        for len in [40, 2000] {
-            let factors = Host { shape: [len], values: runs(&[(20, 1e3), (1, 0.), (len - 21, 1e3)]) };
-            assert_eq!(values(cumprod(factors.floats(device), 0))[19..], [vec![INF], vec![0.; len - 20]].concat());
-        }
-    }
-
-    fn exact_products_stay_exact(device) {
-        let x = lanes(&runs(&[(20, 1.), (3, 3.), (300, -1.), (2, 0.9375), (4000, 1.), (40, 2.), (1, 5.), (90, 0.5)]), 1, false);
-        Op::Product.assert_matches_loop(&[x.floats(device)], &Options::along(1), 0.);
-    }
+#[apply(on_every_backend)]
+fn exact_products_stay_exact(device: &Device) {
+    let x = lanes(
+        &runs(&[
+            (20, 1.),
+            (3, 3.),
+            (300, -1.),
+            (2, 0.9375),
+            (4000, 1.),
+            (40, 2.),
+            (1, 5.),
+            (90, 0.5),
+        ]),
+        1,
+        false,
+    );
+    Op::Product.assert_matches_loop(&[x.floats(device)], &Options::along(1), 0.);
 }

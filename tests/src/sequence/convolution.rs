@@ -116,130 +116,190 @@ impl Convolution {
     }
 }
 
-on_every_backend! {
-    fn every_option_matches_a_loop(device) {
-        for (silu, given) in [(false, BIAS), (true, STATE), (false, STATE + 1), (true, STATE + 1)] {
-            let case = Convolution { shape: [3, 50, 4], width: 4, silu, offsets: None };
-            case.assert_right(&case.inputs()[..given], device);
-        }
+#[apply(on_every_backend)]
+fn every_option_matches_a_loop(device: &Device) {
+    for (silu, given) in [(false, BIAS), (true, STATE), (false, STATE + 1), (true, STATE + 1)] {
+        let case = Convolution { shape: [3, 50, 4], width: 4, silu, offsets: None };
+        case.assert_right(&case.inputs()[..given], device);
     }
+}
 
-    fn every_size_matches_a_loop(device) {
-        // Widths from 1 to more than the tokens, and more channels than a task takes.
-        for (shape, width) in [([1, 1, 1], 1), ([2, 70, 3], 1), ([2, 1, 5], 2), ([2, 3, 5], 9), ([1, 5, 301], 3), ([1, 200, 1], 70)] {
-            let case = Convolution { shape, width, silu: true, offsets: None };
-            case.assert_right(&case.inputs(), device);
-        }
+#[apply(on_every_backend)]
+fn every_size_matches_a_loop(device: &Device) {
+    // Widths from 1 to more than the tokens, and more channels than a task takes.
+    for (shape, width) in [
+        ([1, 1, 1], 1),
+        ([2, 70, 3], 1),
+        ([2, 1, 5], 2),
+        ([2, 3, 5], 9),
+        ([1, 5, 301], 3),
+        ([1, 200, 1], 70),
+    ] {
+        let case = Convolution { shape, width, silu: true, offsets: None };
+        case.assert_right(&case.inputs(), device);
     }
+}
 
-    fn packed_sequences_match_a_loop(device) {
-        for case in [packed(), Convolution { offsets: Some(vec![0]), ..packed() }] {
-            case.assert_right(&case.inputs(), device);
-            case.assert_right(&case.inputs()[..STATE], device);
-        }
-        let mut inputs = packed().inputs();
-        inputs[STATE] = Random::new(171).signed([1, 3, 1]);
-        packed().assert_right(&inputs, device);
+#[apply(on_every_backend)]
+fn packed_sequences_match_a_loop(device: &Device) {
+    for case in [packed(), Convolution { offsets: Some(vec![0]), ..packed() }] {
+        case.assert_right(&case.inputs(), device);
+        case.assert_right(&case.inputs()[..STATE], device);
     }
+    let mut inputs = packed().inputs();
+    inputs[STATE] = Random::new(171).signed([1, 3, 1]);
+    packed().assert_right(&inputs, device);
+}
 
-    fn nan_in_a_token_reaches_no_other_sequence(device) {
-        let (case, mut inputs) = (packed(), packed().inputs());
-        let clean = case.on_device(&inputs, device);
-        inputs[X].values[69 * 4..70 * 4].fill(NAN);
-        let got = case.on_device(&inputs, device);
-        assert!(got[0][69 * 4].is_nan() && got[0][..69 * 4] == clean[0][..69 * 4]);
-        for tensor in [0, 2 + X] {
-            assert_eq!(got[tensor][70 * 4..], clean[tensor][70 * 4..]);
-        }
+#[apply(on_every_backend)]
+fn nan_in_a_token_reaches_no_other_sequence(device: &Device) {
+    let (case, mut inputs) = (packed(), packed().inputs());
+    let clean = case.on_device(&inputs, device);
+    inputs[X].values[69 * 4..70 * 4].fill(NAN);
+    let got = case.on_device(&inputs, device);
+    assert!(got[0][69 * 4].is_nan() && got[0][..69 * 4] == clean[0][..69 * 4]);
+    for tensor in [0, 2 + X] {
+        assert_eq!(got[tensor][70 * 4..], clean[tensor][70 * 4..]);
     }
+}
 
-    fn pieces_give_what_the_whole_gives(device) {
-        let case = Convolution { shape: [2, 12, 4], width: 4, silu: true, offsets: None };
-        let in_pieces = |x: &[Tensor<3>]| {
-            let (mut x, whole) = (x.to_vec(), x[X].clone());
-            let piece = |tokens: std::ops::Range<usize>| {
-                x[X] = whole.clone().slice(s![.., tokens]);
-                let y;
-                (y, x[STATE]) = case.apply(&x);
-                y
-            };
-            (Tensor::cat([0..1, 1..3, 3..11, 11..12].map(piece).into(), 1), x[STATE].clone())
+#[apply(on_every_backend)]
+fn pieces_give_what_the_whole_gives(device: &Device) {
+    let case = Convolution { shape: [2, 12, 4], width: 4, silu: true, offsets: None };
+    let in_pieces = |x: &[Tensor<3>]| {
+        let (mut x, whole) = (x.to_vec(), x[X].clone());
+        let piece = |tokens: std::ops::Range<usize>| {
+            x[X] = whole.clone().slice(s![.., tokens]);
+            let y;
+            (y, x[STATE]) = case.apply(&x);
+            y
         };
-        let got = both_passes(case.inputs().iter().map(|input| input.floats(device)).collect(), in_pieces);
-        assert_near(&got, &case.by_loop(&case.inputs()), 1e-5, &case);
-    }
+        (Tensor::cat([0..1, 1..3, 3..11, 11..12].map(piece).into(), 1), x[STATE].clone())
+    };
+    let got =
+        both_passes(case.inputs().iter().map(|input| input.floats(device)).collect(), in_pieces);
+    assert_near(&got, &case.by_loop(&case.inputs()), 1e-5, &case);
+}
 
-    fn halves_mix_and_views_are_read_where_they_lie(device) {
-        let case = Convolution { shape: [2, 9, 8], width: 3, silu: true, offsets: None };
-        let transposed = |input: &Host<3>| Host::of(input.floats(device).transpose()).floats(device).transpose();
-        let got = both_passes(case.inputs().iter().map(transposed).collect(), |x| case.apply(x));
-        assert_near(&got, &case.by_loop(&case.inputs()), 1e-5, &case);
-        for half in supported(device, &[DType::F16, DType::BF16]) {
-            let dtypes = [half, DType::F32, half, DType::F32];
-            let x = Vec::from_iter(case.inputs().iter().zip(dtypes).map(|(input, dtype)| input.on(device, dtype)));
-            let (y, last) = case.apply(&x);
-            assert_eq!((y.dtype(), last.dtype()), (half, half));
-            let expected = case.by_loop(&Vec::from_iter(x.iter().cloned().map(Host::of)));
-            assert_near(&both_passes(x, |x| case.apply(x)), &expected, if half == DType::F16 { 1e-3 } else { 8e-3 }, &half);
+#[apply(on_every_backend)]
+fn halves_mix_and_views_are_read_where_they_lie(device: &Device) {
+    let case = Convolution { shape: [2, 9, 8], width: 3, silu: true, offsets: None };
+    let transposed =
+        |input: &Host<3>| Host::of(input.floats(device).transpose()).floats(device).transpose();
+    let got = both_passes(case.inputs().iter().map(transposed).collect(), |x| case.apply(x));
+    assert_near(&got, &case.by_loop(&case.inputs()), 1e-5, &case);
+    for half in supported(device, &[DType::F16, DType::BF16]) {
+        let dtypes = [half, DType::F32, half, DType::F32];
+        let x = Vec::from_iter(
+            case.inputs().iter().zip(dtypes).map(|(input, dtype)| input.on(device, dtype)),
+        );
+        let (y, last) = case.apply(&x);
+        assert_eq!((y.dtype(), last.dtype()), (half, half));
+        let expected = case.by_loop(&Vec::from_iter(x.iter().cloned().map(Host::of)));
+        assert_near(
+            &both_passes(x, |x| case.apply(x)),
+            &expected,
+            if half == DType::F16 { 1e-3 } else { 8e-3 },
+            &half,
+        );
+    }
+}
+
+#[apply(on_every_backend)]
+fn a_tensor_with_its_channels_first_gives_the_same_bits(device: &Device) {
+    let cases = [
+        ([2, 1100, 3], 4, None),
+        ([3, 130, 2], 40, None),
+        ([2, 70, 270], 3, None),
+        ([1, 200, 5], 4, Some(vec![0, 2, 2, 150])),
+    ];
+    for (shape, width, offsets) in cases {
+        let case = Convolution { shape, width, silu: true, offsets };
+        let inputs = Vec::from_iter(case.inputs().iter().map(|input| input.floats(device)));
+        for dtype in supported(device, &[DType::F32, DType::F16]) {
+            let [plain, transposed] = [false, true].map(|transposes| {
+                let laid_out = |x: Tensor<3>| {
+                    if transposes {
+                        Host::of(x.transpose()).on(device, dtype).transpose()
+                    } else {
+                        x.cast(dtype)
+                    }
+                };
+                let x = Tensor::from_inner(laid_out(inputs[0].clone())).require_grad();
+                let (y, last) = case.apply(&[&[x.clone()], &inputs[1..]].concat());
+                // The gradient of this product has the layout of its other factor.
+                let loss = (y.clone() * laid_out(upstream(shape).floats(device))).sum();
+                [values(y), values(last), values(x.grad(&loss.backward()).expect("a gradient"))]
+            });
+            assert!(plain == transposed, "{case:?}, {dtype:?}");
         }
     }
+}
 
-    fn a_tensor_with_its_channels_first_gives_the_same_bits(device) {
-        let cases = [([2, 1100, 3], 4, None), ([3, 130, 2], 40, None), ([2, 70, 270], 3, None), ([1, 200, 5], 4, Some(vec![0, 2, 2, 150]))];
-        for (shape, width, offsets) in cases {
-            let case = Convolution { shape, width, silu: true, offsets };
-            let inputs = Vec::from_iter(case.inputs().iter().map(|input| input.floats(device)));
-            for dtype in supported(device, &[DType::F32, DType::F16]) {
-                let [plain, transposed] = [false, true].map(|transposes| {
-                    let laid_out = |x: Tensor<3>| if transposes { Host::of(x.transpose()).on(device, dtype).transpose() } else { x.cast(dtype) };
-                    let x = Tensor::from_inner(laid_out(inputs[0].clone())).require_grad();
-                    let (y, last) = case.apply(&[&[x.clone()], &inputs[1..]].concat());
-                    // The gradient of this product has the layout of its other factor.
-                    let loss = (y.clone() * laid_out(upstream(shape).floats(device))).sum();
-                    [values(y), values(last), values(x.grad(&loss.backward()).expect("a gradient"))]
-                });
-                assert!(plain == transposed, "{case:?}, {dtype:?}");
-            }
-        }
+#[apply(on_every_backend)]
+fn large_sums_saturate(device: &Device) {
+    let case = Convolution { shape: [1, 2, 1], width: 1, silu: true, offsets: None };
+    let inputs =
+        [vec![-3000., 3000.], vec![1.]].map(|values| Host { shape: [1, values.len(), 1], values });
+    case.assert_right(&inputs, device);
+}
+
+#[apply(on_every_backend)]
+fn gradients_pass_the_check(device: &Device) {
+    let case = Convolution { shape: [1, 4, 2], width: 3, silu: true, offsets: Some(vec![0, 1, 4]) };
+    let outputs = |x: &[Tensor<3>]| {
+        Tensor::cat(<[_; 2]>::from(case.apply(x)).map(|y| y.flatten::<1>(0, 2)).into(), 0)
+            .unsqueeze()
+    };
+    for dtype in supported(device, &[DType::F64]) {
+        check(&outputs, &case.inputs(), device)
+            .unwrap_or_else(|fault| panic!("{dtype:?}: {fault}"));
     }
+}
 
-    fn large_sums_saturate(device) {
-        let case = Convolution { shape: [1, 2, 1], width: 1, silu: true, offsets: None };
-        let inputs = [vec![-3000., 3000.], vec![1.]].map(|values| Host { shape: [1, values.len(), 1], values });
-        case.assert_right(&inputs, device);
-    }
+#[apply(on_every_backend)]
+fn no_tokens_hand_the_state_on(device: &Device) {
+    let state = Random::new(172).signed([2, 2, 3]);
+    let (y, last) = causal_conv1d(
+        Tensor::zeros([2, 0, 3], device),
+        Tensor::ones([3, 3], device),
+        CausalConv::new().state(state.floats(device)),
+    );
+    assert_eq!(y.dims(), [2, 0, 3]);
+    assert_values(last, &state.values);
+}
 
-    fn gradients_pass_the_check(device) {
-        let case = Convolution { shape: [1, 4, 2], width: 3, silu: true, offsets: Some(vec![0, 1, 4]) };
-        let outputs = |x: &[Tensor<3>]| Tensor::cat(<[_; 2]>::from(case.apply(x)).map(|y| y.flatten::<1>(0, 2)).into(), 0).unsqueeze();
-        for dtype in supported(device, &[DType::F64]) {
-            check(&outputs, &case.inputs(), device).unwrap_or_else(|fault| panic!("{dtype:?}: {fault}"));
-        }
-    }
-
-    fn no_tokens_hand_the_state_on(device) {
-        let state = Random::new(172).signed([2, 2, 3]);
-        let (y, last) = causal_conv1d(Tensor::zeros([2, 0, 3], device), Tensor::ones([3, 3], device), CausalConv::new().state(state.floats(device)));
-        assert_eq!(y.dims(), [2, 0, 3]);
-        assert_values(last, &state.values);
-    }
-
-    fn shapes_and_offsets_that_do_not_fit_are_refused(device) {
-        let refused = |words: &[&str], weight: [usize; 2], options: CausalConv| {
-            assert_refused(words, || causal_conv1d(Tensor::zeros([2, 5, 3], device), Tensor::zeros(weight, device), options));
-        };
-        refused(&["[2, 5, 3]", "[5, 4]", "[channels, width]"], [5, 4], CausalConv::new());
-        refused(&["[3, 0]", "at least 1"], [3, 0], CausalConv::new());
-        refused(&["`bias` has shape [4]", "[2, 5, 3]"], [3, 4], CausalConv::new().bias(Tensor::zeros([4], device)));
-        refused(&["[2, 3, 4]", "[2, 3, 3]", "width - 1, channels]"], [3, 4], CausalConv::new().state(Tensor::zeros([2, 3, 4], device)));
-        refused(&["the batch must be 1"], [3, 4], CausalConv::new().offsets(ints([0, 5], device)));
-        for offsets in [[1, 2, 90], [0, 30, 20], [0, -5, 90], [0, 20, 1 << 30]] {
-            let case = Convolution { offsets: Some(offsets.into()), ..packed() };
-            if is_gpu(device) {
-                assert!(case.on_device(&case.inputs(), device).concat().iter().all(|value| value.is_nan()), "{offsets:?}");
-            } else {
-                assert_refused(&["causal_conv1d", "offsets must"], || case.on_device(&case.inputs(), device));
-            }
+#[apply(on_every_backend)]
+fn shapes_and_offsets_that_do_not_fit_are_refused(device: &Device) {
+    let refused = |words: &[&str], weight: [usize; 2], options: CausalConv| {
+        assert_refused(words, || {
+            causal_conv1d(Tensor::zeros([2, 5, 3], device), Tensor::zeros(weight, device), options)
+        });
+    };
+    refused(&["[2, 5, 3]", "[5, 4]", "[channels, width]"], [5, 4], CausalConv::new());
+    refused(&["[3, 0]", "at least 1"], [3, 0], CausalConv::new());
+    refused(
+        &["`bias` has shape [4]", "[2, 5, 3]"],
+        [3, 4],
+        CausalConv::new().bias(Tensor::zeros([4], device)),
+    );
+    refused(
+        &["[2, 3, 4]", "[2, 3, 3]", "width - 1, channels]"],
+        [3, 4],
+        CausalConv::new().state(Tensor::zeros([2, 3, 4], device)),
+    );
+    refused(&["the batch must be 1"], [3, 4], CausalConv::new().offsets(ints([0, 5], device)));
+    for offsets in [[1, 2, 90], [0, 30, 20], [0, -5, 90], [0, 20, 1 << 30]] {
+        let case = Convolution { offsets: Some(offsets.into()), ..packed() };
+        if is_gpu(device) {
+            assert!(
+                case.on_device(&case.inputs(), device).concat().iter().all(|value| value.is_nan()),
+                "{offsets:?}"
+            );
+        } else {
+            assert_refused(&["causal_conv1d", "offsets must"], || {
+                case.on_device(&case.inputs(), device)
+            });
         }
     }
 }

@@ -16,6 +16,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 pub use burn::tensor::{Bool, DType, Device, Int, Tensor, TensorData, s};
 pub use burn_scan::*;
 pub use host::{Host, Random, assert_close, assert_values, values};
+pub use macro_rules_attribute::apply;
 pub use operators::Op;
 pub use options::Options;
 pub use own_process::in_own_process;
@@ -26,38 +27,37 @@ pub const NAN: f64 = f64::NAN;
 pub const I32_MARKER: f64 = -1_640_531_527.;
 pub const U32_MARKER: f64 = 2_654_435_769.;
 
-/// A test on wgpu is ignored, and so runs only when the GPU's tests are asked for.
-macro_rules! test_on {
-    (wgpu, $name:ident) => {
-        #[test]
-        #[ignore = "needs a GPU"]
-        fn wgpu() {
-            super::$name(&$crate::support::devices::wgpu());
-        }
-    };
-    ($backend:ident, $name:ident) => {
-        #[test]
-        fn $backend() {
-            super::$name(&$crate::support::devices::$backend());
-        }
-    };
-}
-
-/// Makes each function one test for each device that is listed.
+/// Makes a function of a device one test for each backend that is listed. A test on wgpu is ignored, and so runs only
+/// when the GPU's tests are asked for.
 macro_rules! on {
-    ([$($backend:ident),+];) => {};
-    ([$($backend:ident),+]; fn $name:ident($device:ident) $body:block $($rest:tt)*) => {
-        fn $name($device: &burn::tensor::Device) $body
+    ([$($(#[$marks:meta])* $backend:ident),+] $(#[$docs:meta])* fn $name:ident $($rest:tt)+) => {
+        $(#[$docs])*
+        fn $name $($rest)+
 
         mod $name {
-            $(test_on!($backend, $name);)+
+            $(#[test]
+            $(#[$marks])*
+            fn $backend() {
+                super::$name(&$crate::support::devices::$backend());
+            })+
         }
-        on!([$($backend),+]; $($rest)*);
     };
 }
 
 macro_rules! on_every_backend {
-    ($($tests:tt)+) => { on!([flex, ndarray, wgpu]; $($tests)+); };
+    ($($function:tt)+) => { on!([flex, ndarray, #[ignore = "needs a GPU"] wgpu] $($function)+); };
+}
+
+macro_rules! on_flex_and_wgpu {
+    ($($function:tt)+) => { on!([flex, #[ignore = "needs a GPU"] wgpu] $($function)+); };
+}
+
+macro_rules! on_ndarray_and_wgpu {
+    ($($function:tt)+) => { on!([ndarray, #[ignore = "needs a GPU"] wgpu] $($function)+); };
+}
+
+macro_rules! on_the_cpu {
+    ($($function:tt)+) => { on!([flex, ndarray] $($function)+); };
 }
 
 /// Asserts that `work` itself panics, with no wait for the device, and says each of `words`.
