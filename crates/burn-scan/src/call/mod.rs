@@ -35,7 +35,7 @@ pub(crate) use sequence::selective::{
 pub(crate) use sequence::{SequenceModel, Sequences, require_mixable};
 pub(crate) use shared::backward::{BackwardContext, Gradients, Saves};
 pub(crate) use shared::convert::{
-    cast, is_tracked, make_readable, position_dtype, reshape, settings, zeros,
+    cast, is_tracked, make_readable, position_dtype, reshape, settings, zeros_beside_empty,
 };
 pub(crate) use shared::dims::{Dims, resolve_dim};
 #[cfg(feature = "_force")]

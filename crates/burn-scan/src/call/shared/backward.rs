@@ -3,7 +3,7 @@
 use burn_core::backend::{DispatchTensor, TensorMetadata};
 use burn_core::tensor::{DType, Shape};
 
-use super::convert::{cast, reshape, zeros};
+use super::convert::{cast, reshape, zeros, zeros_beside_empty};
 use super::refusal::{Refusal, Result};
 use crate::algebra::OperatorId;
 use crate::algebra::dtype::accumulator;
@@ -68,7 +68,7 @@ impl BackwardContext {
     fn sum_to(&self, mut gradient: DispatchTensor, spec: &Spec) -> Result<DispatchTensor> {
         let sizes = gradient.shape();
         if sizes != spec.shape && sizes.num_elements() == 0 {
-            return zeros(spec.clone(), &gradient);
+            return zeros_beside_empty(spec.clone(), &gradient, self.run);
         }
         let extra = sizes.rank() - spec.shape.rank();
         let is_summed =

@@ -6,7 +6,7 @@ use burn_core::tensor::{DType, Device, DeviceSettings, Shape, Tensor};
 
 use super::refusal::Result;
 use crate::algebra::dtype::readable_dtypes;
-use crate::call::{Spec, require_room};
+use crate::call::{Call, IndexAction, IndexCall, IndexRule, Spec, require_room};
 
 pub(crate) fn settings(tensor: &DispatchTensor) -> DeviceSettings {
     Device::new(tensor.device()).settings()
@@ -48,6 +48,24 @@ pub(crate) fn zeros(spec: Spec, beside: &DispatchTensor) -> Result<DispatchTenso
         (false, 0) => Dispatch::int_empty(shape, device, dtype.into()),
         (false, _) => Dispatch::int_zeros(shape, device, dtype.into()),
     })
+}
+
+/// Zeros from a kernel of our own, which `run` runs. Fusion may join Burn's zeros to the caller's operation on the
+/// empty tensor that is `beside` them, and then writes neither.
+pub(crate) fn zeros_beside_empty(
+    spec: Spec,
+    beside: &DispatchTensor,
+    run: impl FnOnce(&Call, Vec<DispatchTensor>) -> Result<Vec<DispatchTensor>>,
+) -> Result<DispatchTensor> {
+    let len = spec.shape.num_elements();
+    if len == 0 {
+        return zeros(spec, beside);
+    }
+    let empty = |dtype: DType| zeros(Spec { shape: Shape::new([0]), dtype }, beside);
+    let call =
+        IndexCall { action: IndexAction::AddToZeros { len }, dim: 0, rule: IndexRule::default() };
+    let mut sums = run(&call.into(), vec![empty(spec.dtype)?, empty(DType::I32)?])?;
+    Ok(reshape(sums.swap_remove(0), spec.shape))
 }
 
 /// Converts a float tensor, unless it has the type already.

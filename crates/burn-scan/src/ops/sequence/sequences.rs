@@ -5,7 +5,7 @@ use burn_core::tensor::Tensor;
 
 use crate::backends::{require_one_device, run};
 use crate::call::shared::refusal::Result;
-use crate::call::{Dims, SequenceModel, Sequences, Spec, cast, require_room, zeros};
+use crate::call::{Dims, SequenceModel, Sequences, Spec, cast, require_room, zeros_beside_empty};
 use crate::ops::scan::Scan;
 
 impl Scan {
@@ -56,7 +56,7 @@ pub(crate) fn unchanged<const D: usize>(
 ) -> Result<Tensor<D>> {
     let beside = beside.clone().into_dispatch();
     let Some(state) = state.filter(|_| !last.sizes().contains(&0)) else {
-        return zeros(last.clone(), &beside).map(Tensor::from_dispatch);
+        return zeros_beside_empty(last.clone(), &beside, run).map(Tensor::from_dispatch);
     };
     require_room(&beside, &[last])?;
     let state: Tensor<D> = Tensor::from_dispatch(cast(state.into_dispatch(), last.dtype)?);
