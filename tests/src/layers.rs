@@ -24,15 +24,7 @@ const LAYERS: [(&str, &[&str]); 9] = [
     ),
     (
         "gpu/scan/components",
-        &[
-            "gpu::arithmetic::float_bits",
-            "gpu::device::limits",
-            "gpu::arithmetic::math",
-            "gpu::arithmetic::opaque",
-            "gpu::arithmetic::rounding",
-            "gpu::device::view",
-            "algebra",
-        ],
+        &["gpu::arithmetic", "gpu::device::limits", "gpu::device::view", "algebra"],
     ),
     ("gpu", &["call", "algebra"]),
     ("call", &["algebra"]),

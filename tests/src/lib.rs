@@ -4,6 +4,7 @@
 #[macro_use]
 mod support;
 
+mod calls;
 mod field_cases;
 mod index;
 mod layers;

@@ -1,7 +1,7 @@
-//! Every operator takes tensors that have no elements, on any dim, forward and backward.
+//! A table without elements may still be given indices, and one with elements may be given none.
 
 use crate::support::reference::reductions;
-use crate::support::sequences::{Model, on};
+
 use crate::support::*;
 
 /// Every shape of rank 3 with one or more sizes of zero.
@@ -33,33 +33,6 @@ fn at_indices(device: &Device) {
         {
             check(shape, &|x| index_reduce(x, along, list.clone(), added.clone(), reduction));
             check(shape, &|x| scatter_reduce(x, along, each.clone(), added.clone(), reduction));
-        }
-    }
-}
-
-#[apply(on_every_backend)]
-fn scans(device: &Device) {
-    for shape in empty_shapes() {
-        let cut = Options {
-            offsets: Some(vec![0, shape[1] as i32]),
-            chunk: Some(2),
-            ..Options::along(1)
-        };
-        for options in [Options::along(1), cut] {
-            for op in Op::ALL {
-                op.assert_matches_loop(
-                    &on(&op.inputs(shape, &[1], &mut Random::new(120)), device),
-                    &options,
-                    0.,
-                );
-            }
-            for model in [Model::Recurrence, Model::Associative] {
-                model.assert_matches_loop(
-                    &on(&model.inputs(shape, &options, &mut Random::new(121)), device),
-                    &options,
-                    0.,
-                );
-            }
         }
     }
 }

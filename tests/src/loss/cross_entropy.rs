@@ -6,21 +6,21 @@ use crate::support::devices::{FLOATS, INTEGERS, is_gpu, supported};
 use crate::support::gradient_check::{by_backward, check};
 use crate::support::*;
 
-const IGNORED: i64 = -100;
+pub const IGNORED: i64 = -100;
 
 #[derive(Clone, Copy, Debug)]
-struct Case {
+pub struct Case {
     smoothing: f64,
     per_row: bool,
 }
 
-const MEAN: Case = Case { smoothing: 0., per_row: false };
+pub const MEAN: Case = Case { smoothing: 0., per_row: false };
 const ROWS: Case = Case { smoothing: 0., per_row: true };
-const SMOOTH_ROWS: Case = Case { smoothing: 0.1, per_row: true };
+pub const SMOOTH_ROWS: Case = Case { smoothing: 0.1, per_row: true };
 const CASES: [Case; 4] = [MEAN, ROWS, Case { smoothing: 0.25, per_row: false }, SMOOTH_ROWS];
 
 impl Case {
-    fn options(self) -> CrossEntropy {
+    pub fn options(self) -> CrossEntropy {
         CrossEntropy::new().ignore(IGNORED).smoothing(self.smoothing).per_row(self.per_row)
     }
 
@@ -30,7 +30,7 @@ impl Case {
     }
 
     /// The loss and the gradient of the logits, by their definitions.
-    fn by_loop(self, logits: &Host<2>, labels: &Host<1>) -> [Vec<f64>; 2] {
+    pub fn by_loop(self, logits: &Host<2>, labels: &Host<1>) -> [Vec<f64>; 2] {
         let ([rows, classes], upstream) = (logits.shape, self.upstream(labels.shape[0]));
         let counted = labels.values.iter().filter(|&&label| label != IGNORED as f64).count();
         let divisor = if self.per_row { 1. } else { counted as f64 };
@@ -248,7 +248,7 @@ fn a_class_can_be_the_ignored_label(device: &Device) {
 }
 
 #[apply(on_every_backend)]
-fn views_are_read_where_they_lie(device: &Device) {
+fn every_kind_of_view_gives_the_right_loss(device: &Device) {
     type View = fn(Tensor<2>) -> Tensor<2>;
     let views: [([usize; 2], View); 4] = [
         ([37, 12], |x| x.mul_scalar(1.).transpose()),
@@ -366,13 +366,6 @@ fn calls_that_do_not_fit_are_refused(device: &Device) {
     for smoothing in [-0.1, 1.5, NAN] {
         assert_refused(&["`smoothing`", &smoothing.to_string()], || call([3, 4], 3, smoothing));
     }
-}
-
-#[apply(on_every_backend)]
-fn results_repeat_exactly(device: &Device) {
-    let (logits, labels) = inputs([4, 66_001]);
-    let run = || CASES[2].on_device(logits.floats(device), |x| x, labels.on(device, DType::I32));
-    assert!(run() == run());
 }
 
 #[apply(on_every_backend)]

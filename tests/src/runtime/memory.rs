@@ -1,6 +1,7 @@
 //! Memory that cannot be had is a panic that names its size, and never an abort.
 #![cfg(target_os = "linux")]
 
+use crate::support::heap::{ONE_THREAD, assert_never_aborts};
 use crate::support::*;
 
 /// With one arena, and a mapping for each large block, the allocator has no address space in reserve.
@@ -150,63 +151,6 @@ fn a_call_runs_on_one_thread_if_the_pool_cannot_start(device: &Device) {
     });
 }
 
-/// Gives `call` more and more room, until it succeeds. Until then each panic must name a size.
-fn assert_never_aborts<I, O>(name: &str, prepare: impl Fn() -> I, call: impl Fn(I) -> O) {
-    for mebibytes in (1..200).step_by(2) {
-        let (input, mut outcome) = (prepare(), None);
-        with_room_for(mebibytes << 20, || {
-            outcome =
-                Some(std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| drop(call(input)))));
-        });
-        match outcome.expect("it has run") {
-            Ok(()) => return assert!(mebibytes > 1, "{name} needs no memory"),
-            Err(panic) => assert!(
-                panic.downcast_ref::<String>().is_some_and(|message| message.contains(" bytes")),
-                "{name}"
-            ),
-        }
-    }
-    panic!("{name} never succeeds");
-}
-
-#[apply(on_the_cpu)]
-fn many_sequences_that_cannot_be_had_are_a_panic(device: &Device) {
-    in_own_process(&TIGHT, || {
-        const BATCH: usize = 1 << 17;
-        rayon::join(|| (), || ());
-        let ones = |heads: usize| Tensor::<4>::ones([BATCH, 1, heads, 1], device);
-        let (x, one) = (ones(1).squeeze_dim::<3>(3), Tensor::<2>::ones([1, 1], device));
-        let keys = [ones(1), ones(1), ones(2)];
-        assert_never_aborts(
-            "attention",
-            || keys.clone(),
-            |[q, k, v]| linear_attention(q, k, v, LinearAttention::new()),
-        );
-        assert_never_aborts(
-            "a convolution",
-            || x.clone(),
-            |x| causal_conv1d(x, one.clone(), CausalConv::new()),
-        );
-        assert_never_aborts(
-            "a selective scan",
-            || x.clone(),
-            |x| selective_scan(x.clone(), x.clone(), one.clone(), x.clone(), x, None, 1),
-        );
-        let mask = Tensor::<2>::ones([1 << 10, 1 << 10], device).greater_elem(0);
-        assert_never_aborts(
-            "nonzero_along",
-            || mask.clone(),
-            |mask| nonzero_along(mask, 0, 1 << 10),
-        );
-
-        // Only the last states are used, so the backward pass needs zeros for the other output.
-        let x = Tensor::<3>::ones([1, 1 << 17, 8], &device.clone().autodiff()).require_grad();
-        let weight = Tensor::ones([8, 2], &x.device());
-        let loss = || causal_conv1d(x.clone(), weight.clone(), CausalConv::new()).1.sum();
-        assert_never_aborts("a backward pass", loss, |loss| loss.backward());
-    });
-}
-
 #[apply(on_the_cpu)]
 fn last_states_that_are_dropped_need_no_gradient_that_cannot_be_had(device: &Device) {
     in_own_process(&TIGHT, || {
@@ -234,5 +178,15 @@ fn last_states_that_are_dropped_need_no_gradient_that_cannot_be_had(device: &Dev
         for loss in losses {
             with_room_for(8 << 20, || assert!(x.grad(&loss.backward()).is_some()));
         }
+    });
+}
+
+#[apply(on_the_cpu)]
+fn zeros_for_an_unused_output_are_no_abort(device: &Device) {
+    in_own_process(&ONE_THREAD, || {
+        let x = Tensor::<3>::ones([1, 1 << 14, 8], &device.clone().autodiff()).require_grad();
+        let weight = Tensor::ones([8, 2], &x.device());
+        let loss = || causal_conv1d(x.clone(), weight.clone(), CausalConv::new()).1.sum();
+        assert_never_aborts(&"only the last states are used", loss, |loss| loss.backward());
     });
 }

@@ -1,6 +1,5 @@
 //! How the calls meet processes, threads, memory, servers and Burn.
 
-mod capture;
 #[cfg(feature = "gpu")]
 mod install;
 #[cfg(feature = "gpu-no-fusion")]

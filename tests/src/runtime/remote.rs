@@ -1,133 +1,35 @@
-//! A real server on the loopback address, reached over WebSocket.
+//! What a remote server does beyond running each call.
 
-use std::net::TcpListener;
-
-use burn::backend::ir::{BackendIr, CustomOpIr, ScalarIr, TensorIr};
-use burn::backend::{Flex, Remote};
-use burn::remote::RemoteHost;
-use burn::server::{CustomOpRegistry, RemoteServer, WebSocketTransport};
+use burn::backend::Remote;
+use burn::backend::ir::{CustomOpIr, ScalarIr, TensorIr};
 use burn::tensor::Shape;
 use burn_remote::CustomOpClient;
-use tokio::runtime::Runtime;
 
-use crate::sequence::convolution::Convolution;
-use crate::support::attention::{Attention, Gate};
-use crate::support::devices::{flex, wgpu};
-use crate::support::gradient_check::{Function, by_backward};
-use crate::support::sequences::{Model, cuts};
+use crate::support::reference::f32_sums;
+use crate::support::server::{OPERATION_ID, Server};
 use crate::support::*;
 
-/// Stops when dropped.
-struct Server {
-    runtime: Option<Runtime>,
-    url: String,
-}
-
-impl Server {
-    fn on<B: BackendIr>(device: Device, register: fn(&mut CustomOpRegistry<B>)) -> Self {
-        let mut operations = CustomOpRegistry::new();
-        register(&mut operations);
-        let listener = TcpListener::bind("127.0.0.1:0").expect("a free port");
-        let url = format!("ws://{}", listener.local_addr().expect("bound"));
-        let runtime = Runtime::new().expect("a runtime");
-        let server = RemoteServer::new([device]).with_custom_ops(operations);
-        runtime.spawn(server.serve_async(WebSocketTransport::from_listener(listener)));
-        Self { runtime: Some(runtime), url }
-    }
-
-    fn on_wgpu() -> Self {
-        #[cfg(feature = "gpu-no-fusion")]
-        return Self::on::<burn::backend::Cube>(wgpu(), register_scan_ops);
-        #[cfg(not(feature = "gpu-no-fusion"))]
-        panic!("{}", devices::NOT_BUILT)
-    }
-
-    /// Each credential is a session of its own.
-    fn connect(&self, credential: &str) -> Device {
-        let host = RemoteHost::websocket(&self.url).with_credential(credential);
-        Device::remote_options(&host).init().expect("a connection")
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
-    }
-}
-
-fn assert_every_operator(remote: &Device, local: &Device) {
-    let same = |function: Function<3>, inputs: &[Host<3>]| {
-        let forward = |device: &Device| {
-            values(function(&Vec::from_iter(inputs.iter().map(|input| input.floats(device)))))
-        };
-        assert_eq!(forward(remote), forward(local));
-        let backward =
-            |device: &Device| by_backward(function, inputs, &device.clone().autodiff(), DType::F32);
-        assert_eq!(backward(remote), backward(local));
-    };
-    let mut random = Random::new(27);
-    let cut = Options {
-        offsets: Some(vec![0, 1, 4]),
-        restarts: Some(random.mask([2, 4, 3], 4)),
-        ..Options::along(1)
-    };
-    // Calls that differ only in an option show whether a cached graph confuses them.
+/// Calls that differ only in an option show whether a cached graph confuses them.
+fn assert_options_arrive(server: &Server) {
+    let (remote, x) = (&server.connect("client"), Random::new(27).integers([2, 4, 3], 0..9));
+    let cut = Options { restarts: Some(Random::new(28).mask([2, 4, 3], 4)), ..Options::along(1) };
     for options in cut.each_way() {
-        for op in Op::ALL {
-            let inputs = op.inputs([2, 4, 3], &[1], &mut random);
-            same(&|x| op.apply(x, options.scan(&x[0].device())).0, &inputs);
-        }
-        let x = random.signed([2, 4, 3]);
-        let positions =
-            |device: &Device| values(cummin_with_indices(x.floats(device), options.scan(device)).1);
-        assert_eq!(positions(remote), positions(local));
+        assert_values(cumsum(x.floats(remote), options.scan(remote)), &f32_sums(&x, &options));
     }
-    for model in [Model::Recurrence, Model::Selective { states: 3, groups: 1 }, Model::Associative]
-    {
-        // With restarts, and with chunks in reverse. Five steps in five segments are a decoding step.
-        for options in [2, 9].map(|case| cuts(5).swap_remove(case)) {
-            same(&model.function(&options), &model.inputs([1, 5, 2], &options, &mut random));
-        }
-    }
-    let attention = Attention::new((Gate::PerKey, true), [1, 9, 1, 2, 3, 2]).packed(&[0, 4, 9]);
-    let [on_server, here] =
-        [remote, local].map(|device| attention.on_device(&attention.inputs(), device));
-    assert_eq!(on_server, here);
-    let convolution =
-        Convolution { shape: [1, 9, 2], width: 3, silu: true, offsets: Some(vec![0, 4, 9]) };
-    same(&|x| convolution.apply(x).0, &convolution.inputs());
-    same(&|x| topk(x[0].clone(), 2, 1, Order::Descending).0, &[random.signed([2, 4, 3])]);
-    assert_values(nonzero_along(ints::<1>([0, 5, 0], remote).greater_elem(0), 0, 2).0, &[1., -1.]);
-    let ignoring = CrossEntropy::new().ignore(-100);
-    for options in [ignoring, ignoring.smoothing(0.1), ignoring.per_row(true)] {
-        let loss = |x: &[Tensor<3>]| {
-            let labels = ints([2, -100, 0, 1], &x[0].device());
-            cross_entropy(x[0].clone().flatten(0, 1), labels, options).unsqueeze()
-        };
-        same(&loss, &[random.signed([2, 2, 3])]);
-    }
-    crate::scan::gradients::for_each_indexing(same);
     let x = ints::<2>([[1, 2], [3, 4]], remote);
     assert_values(cumsum(x.clone(), Scan::all().chunks(3).dtype(DType::U32)), &[1., 3., 6., 4.]);
     assert_values(select::<2, 1, _>(x.greater_elem(3), 0, 1).int(), &[0., 1.]);
-    assert_values(
-        searchsorted(ints::<1>([1, 3, 3], remote), ints([3], remote), Side::Right),
-        &[3.],
-    );
-    assert!(check_indices(&ints::<1>([2], remote), 2).is_err());
 }
 
 #[test]
-fn every_operator_runs_on_a_cpu_server() {
-    let server = Server::on::<Flex>(flex(), register_scan_ops);
-    assert_every_operator(&server.connect("client"), &flex());
+fn options_and_dtypes_reach_a_cpu_server() {
+    assert_options_arrive(&Server::on_flex());
 }
 
 #[test]
 #[ignore = "needs a GPU"]
-fn every_operator_runs_on_a_gpu_server() {
-    let server = Server::on_wgpu();
-    assert_every_operator(&server.connect("client"), &wgpu());
+fn options_and_dtypes_reach_a_gpu_server() {
+    assert_options_arrive(&Server::on_wgpu());
 }
 
 /// Burn gives a custom operation no way to fail alone, as docs/limits.md says.
@@ -163,12 +65,7 @@ fn send(device: &Device, change: impl Fn(&mut CustomOpIr)) -> Option<Vec<f32>> {
     let output = TensorIr::uninit(client.create_empty_handle(), Shape::new([4]), DType::F32);
     // Scan, sum, dim 0, inclusive, forward, no chunks, F32, I32 positions, one output, no offsets.
     let scalars = [0, 0, 1, 0, 0, 0, 1, 6, 1, 0].map(ScalarIr::UInt).into();
-    let mut operation = CustomOpIr::with_scalars(
-        concat!("burn-scan ", env!("CARGO_PKG_VERSION")),
-        &[x.into_ir()],
-        &[output],
-        scalars,
-    );
+    let mut operation = CustomOpIr::with_scalars(OPERATION_ID, &[x.into_ir()], &[output], scalars);
     change(&mut operation);
     let sums = Tensor::<1>::from_primitive::<Remote>(client.register(operation).remove(0));
     sums.try_into_data().ok().map(|data| data.iter().collect())
@@ -220,7 +117,7 @@ fn send_malformed_calls(server: &Server) {
 
 #[test]
 fn malformed_calls_fail_on_a_cpu_server() {
-    assert_malformed_calls_fail(|| Server::on::<Flex>(flex(), register_scan_ops));
+    assert_malformed_calls_fail(Server::on_flex);
 }
 
 #[test]

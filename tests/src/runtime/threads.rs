@@ -8,33 +8,12 @@ fn on_another_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
 }
 
 /// Runs `work` on this thread or on another.
-fn on<T: Send>(another: bool, work: impl FnOnce() -> T + Send) -> T {
+pub fn on_thread<T: Send>(another: bool, work: impl FnOnce() -> T + Send) -> T {
     if another { on_another_thread(work) } else { work() }
 }
 
-type Call = Box<dyn Fn(Tensor<1>) -> Tensor<1> + Sync>;
-
-/// Every call that may work in place, with its first input as the argument.
-fn calls_in_place() -> Vec<Call> {
-    let scan = |op: Op| -> Call {
-        Box::new(move |x| {
-            let device = x.device();
-            let inputs = vec![x, Tensor::full([4], 0.5, &device), Tensor::ones([1], &device)];
-            op.apply_owned(inputs, Scan::along(0).reverse(true)).0
-        })
-    };
-    let mut calls = Vec::from_iter(Op::ALL.map(scan));
-    for add in [index_add, scatter_add] {
-        calls.push(Box::new(move |x| {
-            let device = x.device();
-            add(x, 0, ints([3, 0], &device), floats([10., 20.], &device))
-        }));
-    }
-    calls
-}
-
 /// Each choice of three steps' threads.
-fn placements() -> impl Iterator<Item = [bool; 3]> {
+pub fn placements() -> impl Iterator<Item = [bool; 3]> {
     (0..8).map(|bits| [1, 2, 4].map(|bit| bits & bit != 0))
 }
 
@@ -47,37 +26,6 @@ fn count_a_long_lane(device: &Device) -> f64 {
 fn a_tensor_moved_to_another_thread_is_scanned(device: &Device) {
     let x = floats::<1>([1., 2., 3., 4.], device);
     assert_values(on_another_thread(move || cumsum(x, 0)), &[1., 3., 6., 10.]);
-}
-
-#[apply(on_every_backend)]
-fn any_threads_may_make_call_and_read(device: &Device) {
-    let input = || floats::<1>([2., 4., 1., 3.], device);
-    for (number, call) in calls_in_place().iter().enumerate() {
-        let expected = values(call(input()));
-        for threads in placements() {
-            let x = on(threads[0], input);
-            let y = on(threads[1], || call(x));
-            assert_close(&on(threads[2], || values(y)), &expected, 0., &(number, threads));
-        }
-    }
-}
-
-#[apply(on_every_backend)]
-fn any_threads_may_run_forward_and_backward(device: &Device) {
-    let device = &device.clone().autodiff();
-    for (number, call) in calls_in_place().iter().enumerate() {
-        let gradient = |threads: [bool; 3]| {
-            let x = floats::<1>([2., 4., 1., 3.], device).require_grad();
-            let loss =
-                on(threads[0], || (call(x.clone()) * floats([1., 2., 3., 4.], device)).sum());
-            let gradient = on(threads[1], || x.grad(&loss.backward()).expect("a gradient"));
-            on(threads[2], || values(gradient))
-        };
-        let expected = gradient([false; 3]);
-        for threads in placements() {
-            assert_close(&gradient(threads), &expected, 0., &(number, threads));
-        }
-    }
 }
 
 #[apply(on_every_backend)]
@@ -141,4 +89,17 @@ fn eight_threads_each_get_their_own_answer(device: &Device) {
         }
     };
     std::thread::scope(|scope| (0..8).for_each(|thread| _ = scope.spawn(move || work(thread))));
+}
+
+#[apply(on_every_backend)]
+fn any_threads_may_run_forward_and_backward(device: &Device) {
+    let device = &device.clone().autodiff();
+    for threads in placements() {
+        let x = floats::<1>([2., 4., 1., 3.], device).require_grad();
+        let loss = on_thread(threads[0], || {
+            (cumsum(x.clone(), 0) * floats([1., 2., 3., 4.], device)).sum()
+        });
+        let gradient = on_thread(threads[1], || x.grad(&loss.backward()).expect("a gradient"));
+        on_thread(threads[2], || assert_values(gradient, &[10., 9., 7., 4.]));
+    }
 }

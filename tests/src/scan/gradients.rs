@@ -20,7 +20,7 @@ fn cuts(len: usize) -> Vec<Options<3>> {
 }
 
 /// Gives `test` each indexing operator as a function of its float inputs.
-pub fn for_each_indexing(test: impl Fn(Function<3>, &[Host<3>])) {
+fn for_each_indexing(test: impl Fn(Function<3>, &[Host<3>])) {
     let mut random = Random::new(12);
     let inputs = [random.signed([2, 4, 3]), random.signed([2, 5, 3])];
     let along = wrapping(1).ignore(-3);
@@ -144,20 +144,6 @@ fn the_gpus_scan_gradients_match_the_cpus() {
 #[ignore = "needs a GPU"]
 fn the_gpus_indexing_gradients_match_the_cpus() {
     for_each_indexing(|function, inputs| assert_gpu_agrees(function, inputs, &"indexing"));
-}
-
-#[apply(on_every_backend)]
-fn checkpointing_changes_no_gradient(device: &Device) {
-    let plain = device.clone().autodiff();
-    let test = |function: Function<3>, inputs: &[Host<3>]| {
-        let checkpointed =
-            by_backward(function, inputs, &plain.clone().gradient_checkpointing(), DType::F32);
-        assert_eq!(checkpointed, by_backward(function, inputs, &plain, DType::F32));
-    };
-    for op in Op::ALL {
-        test(&scan_of(op, &Options::along(1)), &op.inputs([2, 300, 2], &[1], &mut Random::new(18)));
-    }
-    for_each_indexing(test);
 }
 
 #[apply(on_every_backend)]

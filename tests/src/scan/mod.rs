@@ -3,7 +3,7 @@
 mod bad_offsets;
 mod gpu_scale;
 mod gradient_precision;
-pub mod gradients;
+mod gradients;
 mod operators;
 mod products;
 mod promises;

@@ -23,4 +23,7 @@ fn an_unstable_recurrence_magnifies_rounding_by_the_product_of_its_gates(device:
     for (step, state) in states.iter().enumerate() {
         assert!((state - 1.).abs() <= 1e-5 * 1.007_812_5_f64.powi(step as i32), "step {step}");
     }
+    // The CPU runs a lane this short as a loop.
+    let worst = states.iter().fold(0., |worst: f64, state| worst.max((state - 1.).abs()));
+    assert!(if devices::is_gpu(device) { worst > 1e-6 } else { worst == 0. }, "{worst:e}");
 }

@@ -152,21 +152,6 @@ fn broadcast_inputs_get_summed_gradients(device: &Device) {
 }
 
 #[apply(on_every_backend)]
-fn views_are_read_where_they_lie(device: &Device) {
-    let case = Attention::new(KIMI_DELTA, [2, 9, 2, 2, 4, 8]);
-    let inputs = case.inputs();
-    // Heads before tokens, as attention layers often keep them, and a state that is transposed.
-    let view = |(place, input): (usize, &Host<4>)| {
-        let [first, second] = if place == STATE { [2, 3] } else { [1, 2] };
-        Host::of(input.floats(device).swap_dims(first, second))
-            .floats(device)
-            .swap_dims(first, second)
-    };
-    let got = both_passes(inputs.iter().enumerate().map(view).collect(), |x| case.apply(x));
-    assert_near(&got, &case.by_loop(&inputs), 1e-5, &case);
-}
-
-#[apply(on_every_backend)]
 fn halves_mix_and_the_state_stays_wide(device: &Device) {
     let case = Attention::new(GATED_DELTA, [1, 20, 1, 2, 8, 8]);
     for half in supported(device, &[DType::F16, DType::BF16]) {
@@ -281,10 +266,4 @@ fn bad_offsets_are_refused(device: &Device) {
             });
         }
     }
-}
-
-#[apply(on_every_backend)]
-fn gradients_repeat_exactly(device: &Device) {
-    let case = Attention::new(KIMI_DELTA, SMALL);
-    assert!(case.on_device(&case.inputs(), device) == case.on_device(&case.inputs(), device));
 }

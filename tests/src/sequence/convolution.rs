@@ -58,7 +58,7 @@ impl Convolution {
         both_passes(inputs.iter().map(|input| input.floats(device)).collect(), |x| self.apply(x))
     }
 
-    fn by_loop(&self, x: &[Host<3>]) -> Vec<Vec<f64>> {
+    pub fn by_loop(&self, x: &[Host<3>]) -> Vec<Vec<f64>> {
         let ([batch, len, channels], history) = (self.shape, self.width - 1);
         let (mut y, mut last) = (Host::zeros(self.shape), Host::zeros(self.of_states()));
         let (grad_y, grad_last) = (upstream(y.shape), upstream(last.shape));
@@ -182,7 +182,7 @@ fn pieces_give_what_the_whole_gives(device: &Device) {
 }
 
 #[apply(on_every_backend)]
-fn halves_mix_and_views_are_read_where_they_lie(device: &Device) {
+fn halves_mix_and_may_be_views(device: &Device) {
     let case = Convolution { shape: [2, 9, 8], width: 3, silu: true, offsets: None };
     let transposed =
         |input: &Host<3>| Host::of(input.floats(device).transpose()).floats(device).transpose();

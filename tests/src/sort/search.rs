@@ -102,7 +102,7 @@ fn tracked_inputs_keep_their_other_gradients(device: &Device) {
 
 // On ndarray, Burn's `expand` allocates.
 #[apply(on_flex_and_wgpu)]
-fn lanes_are_read_where_they_lie(device: &Device) {
+fn lanes_may_be_views(device: &Device) {
     // Copied for each value, the lanes would take 16 GiB.
     let (len, count) = (1 << 16, 1 << 16);
     let sorted = cumsum(Tensor::<2>::ones([1, len], device), 1);

@@ -27,7 +27,7 @@ pub const V: usize = 2;
 pub const LOG_DECAY: usize = 3;
 pub const BETA: usize = 4;
 pub const STATE: usize = 5;
-const SCALE: f64 = 0.375;
+pub const SCALE: f64 = 0.375;
 
 #[derive(Clone, Debug)]
 pub struct Attention {

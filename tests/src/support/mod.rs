@@ -4,12 +4,14 @@ pub mod attention;
 pub mod devices;
 pub mod gradient_check;
 mod gradient_loops;
+pub mod heap;
 pub mod host;
 pub mod operators;
 pub mod options;
 pub mod own_process;
 pub mod reference;
 pub mod sequences;
+pub mod server;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 

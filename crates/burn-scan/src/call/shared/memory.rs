@@ -12,7 +12,7 @@ use super::refusal::{Result, require};
 use crate::call::Spec;
 
 /// Smaller allocations are not worth the cost of trying them.
-const LARGE_BYTES: u128 = 1 << 20;
+const LARGE_BYTES: u128 = 32 << 10;
 
 static MARKS_FRESH_MEMORY: AtomicBool = AtomicBool::new(false);
 
