@@ -50,7 +50,7 @@
 //!
 //! # Indices
 //!
-//! An index lies in `0..len`. [`Indexing`] can name one index to ignore, such as padding, and can count
+//! An index lies in `0..len`. [`Indexing`] can name indices to ignore, such as padding, and can count
 //! negative ones from the end, as [`select`] always does. Any other index is refused:
 //!
 //! - On a CPU backend, the call panics with the index, its position and the length.

@@ -43,9 +43,8 @@ impl Error for InstallError {}
 /// `scatter_nd`, and so the backward passes of `select`, `gather`, `gather_nd` and `Embedding`. Burn's own
 /// `scatter_nd` loses some of the values that are added to one element, and ours does not.
 ///
-/// It needs two of this crate's
-/// cargo features: `fusion`, and that of your GPU backend, such as `wgpu`. It has no effect on flex or
-/// ndarray, and in a program with no GPU backend it does nothing. A second call is fine.
+/// It needs two of this crate's cargo features: `fusion`, and that of your GPU backend, such as `wgpu`. It has
+/// no effect on flex or ndarray, and in a program with no GPU backend it does nothing. A second call is fine.
 ///
 /// These stay with Burn:
 ///

@@ -18,6 +18,14 @@ use crate::call::Reduction;
 /// Each value that takes part in a sum receives the upstream gradient, and in a mean an equal share
 /// of it. For `Max`, `Min` and `Last` the winner receives all of it.
 ///
+/// # Memory
+///
+/// That of [`index_add`](crate::index_add). A tracked `Max`, `Min` or `Last` keeps 4 bytes for each element of
+/// `x` until the backward pass.
+///
+/// On the CPU, a mean or a sum that leaves out `x` takes another 4 bytes for each row, and 32-bit copies of
+/// narrower tensors. If its sum could overflow, a mean takes a word for each index too.
+///
 /// # Panics
 ///
 /// As [`index_add`](crate::index_add) does, and on 2^31 - 1 indices or more.

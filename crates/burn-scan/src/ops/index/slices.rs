@@ -50,6 +50,14 @@ pub fn index_select<const D: usize, K: Basic>(
 ///
 /// The upstream gradient for `x`, and [`index_select`] of it for `values`.
 ///
+/// # Memory
+///
+/// The CPU takes up to three words for each index. It copies a small table that is not dense, and values that are
+/// not dense in the same order of dims as `x`. If a row gets 64 values, it also takes a word for each row and at
+/// most a tenth of the values.
+///
+/// A GPU takes four words for each index, and sums of 1/63 of the values.
+///
 /// # Panics
 ///
 /// As [`index_select`] does, and unless `values` has the shape and dtype that it would return.

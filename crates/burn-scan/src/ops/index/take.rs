@@ -17,6 +17,10 @@ use crate::call::{reshape, resolve_dim};
 ///
 /// That of `index_select`.
 ///
+/// # Memory
+///
+/// If `x` is not row-major, Burn may copy the result to give it its shape.
+///
 /// # Panics
 ///
 /// As `index_select` does, and if `R` is not as above.

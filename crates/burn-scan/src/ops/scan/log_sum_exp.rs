@@ -12,6 +12,10 @@ use crate::algebra::OperatorId;
 /// `dx[t]` is the sum of `dy[s] * exp(x[t] - y[s])` over `s >= t`, and 0 where `x[t]` is `-inf`.
 /// It never reads the rounded `y`, so it is as exact for large elements as for small ones.
 ///
+/// # Memory
+///
+/// That of [any scan](Scan#memory). The gradient takes two tensors of the size of `x`, in f32 or f64.
+///
 /// # Panics
 ///
 /// On bad options (see [`Scan`]), and on what [the crate refuses](crate#panics).

@@ -27,6 +27,14 @@ use crate::ops::given_once;
 /// let after = cumsum(x, Scan::along(-1).exclusive(true).reverse(true));
 /// assert_eq!(after.into_data(), [9f32, 7., 4., 0.].into());
 /// ```
+///
+/// # Memory
+///
+/// Beyond its output, a scan takes tens of KiB for each thread on the CPU. A GPU usually takes nothing, and for a
+/// few long lanes at most one state for every 200 elements.
+///
+/// `offsets` take a mask with one Bool for each step of a lane. With `restarts` there is a second mask, whose
+/// shape is what the two broadcast to. That can be the input's shape.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Scan {

@@ -12,6 +12,10 @@ use crate::algebra::OperatorId;
 ///
 /// `dx[t] = g[t] * y[t-1]`, where `g[t] = dy[t] + x[t+1] * g[t+1]`. Zeros and tiny factors are safe.
 ///
+/// # Memory
+///
+/// That of [any scan](Scan#memory). For halves, the gradient takes one f32 tensor of the size of `x`.
+///
 /// # Panics
 ///
 /// On bad options (see [`Scan`]), and on what [the crate refuses](crate#panics).

@@ -29,6 +29,12 @@ use crate::call::shared::refusal::{or_panic, require};
 /// One reverse pass of `g[t] = dy[t] + a[t+1] * g[t+1]` gives `db[t] = g[t]`,
 /// `da[t] = g[t] * h[t-1]` and `dinitial = a[0] * g[0]`, each summed where it was broadcast.
 ///
+/// # Memory
+///
+/// That of [any scan](Scan#memory). If f16 and bf16 are mixed, they are copied to f32. The gradients of
+/// `initial` and of a broadcast `a` have the size of `b` before they are summed. For halves, the gradient takes
+/// one more f32 tensor of that size.
+///
 /// # Panics
 ///
 /// If only some of the tensors are f64, if their shapes are not as above, on bad options (see

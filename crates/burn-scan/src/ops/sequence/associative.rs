@@ -28,6 +28,11 @@ const BLOCK: usize = 8;
 ///
 /// Burn's own, of `combine`, in linear time and memory.
 ///
+/// # Memory
+///
+/// A few times the size of `tensors`, and whatever `combine` saves for the backward pass. Burn's own operators
+/// allocate most of that, and abort the program if they cannot.
+///
 /// # Panics
 ///
 /// If the lengths differ, if `combine` returns another shape or dtype than it was given, if the scan

@@ -113,6 +113,13 @@ fn for_all_keys(per_head: Tensor<3>) -> DispatchTensor {
 /// For every tensor, through both outputs. Only the inputs are saved, and the states are computed again.
 /// Nothing is divided by a gate. Every run gives the same bits on one device.
 ///
+/// # Memory
+///
+/// The last states overwrite a row-major `state` that nothing else holds, except on a GPU if the sequences are
+/// packed and too long for one launch, which takes at most 1024 tokens. The forward pass takes a state for each
+/// thread, and nothing on a GPU. The gradient keeps some states, which take about as much as the inputs and their
+/// gradients at most. On a GPU, very short sequences still keep three states each.
+///
 /// # Panics
 ///
 /// If the shapes are not as above, if only some of the tensors are f64, on [bad offsets](Scan::offsets),

@@ -70,6 +70,11 @@ impl CausalConv {
 /// For every tensor, through both outputs. Only the inputs are saved. Every run gives the same bits on one
 /// device.
 ///
+/// # Memory
+///
+/// The gradient takes partial sums of about a tenth of the size of `x`. With SiLU on a GPU, it also takes one
+/// f32 tensor of that size.
+///
 /// # Panics
 ///
 /// If the shapes are not as above, if only some of the tensors are f64, on [bad offsets](Scan::offsets),

@@ -35,6 +35,14 @@ use crate::ops::scan::Scan;
 /// For every tensor, through both outputs. Only the inputs are saved, and the states are computed
 /// again. The sums for `a`, `b` and `c` have a fixed order.
 ///
+/// # Memory
+///
+/// The CPU copies `b` and `c` unless they are dense and f32 or f64. Its gradient takes partial sums of half the
+/// size of `u`, and each thread keeps the states of 16 channels at every 16th step.
+///
+/// A GPU copies up to 16 states of `a`, `b` and `c`, and takes a quarter of the size of `u`. Its gradient takes
+/// about twice `u`. Halves with more than 16 states add an f32 `y`, or two f32 gradients.
+///
 /// # Panics
 ///
 /// If the shapes are not as above, if only some of the tensors are f64, if the scan is exclusive or

@@ -30,6 +30,11 @@ use crate::ops::scan::Scan;
 ///
 /// That of `linear_recurrence`, through both outputs.
 ///
+/// # Memory
+///
+/// For halves it keeps every state in f32, unless the call is a decoding step. With segments and a `state`, it
+/// copies `b` if you still hold it.
+///
 /// # Panics
 ///
 /// As `linear_recurrence` does, if `state` has the wrong number of entries, and if the scan is

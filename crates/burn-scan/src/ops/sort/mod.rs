@@ -30,6 +30,11 @@ pub enum Order {
 ///
 /// Each value's gradient goes back to the position that it came from.
 ///
+/// # Memory
+///
+/// On the CPU, each thread takes 8 bytes for each element of one lane, or 16 for 64-bit types. A GPU takes
+/// nothing for lanes of up to 2048, and otherwise up to six words for each element.
+///
 /// # Panics
 ///
 /// If `dim` is out of range, if a lane has 2^31 elements or more, and on what
@@ -63,6 +68,12 @@ pub fn sort<const D: usize, K: Numeric>(
 /// # Gradient
 ///
 /// Each value's gradient goes back to the position that it came from, and the other elements get zero.
+///
+/// # Memory
+///
+/// On the CPU, each thread takes a few words for each of the `k`, and a copy of one lane if `x` is not dense. A
+/// GPU takes a word for every 32 elements at a `k` of 64, and more as `k` grows. Both take what `sort` does if
+/// `k` is large: over an eighth of the lane on the CPU, and over 512 on a GPU.
 ///
 /// # Panics
 ///

@@ -12,6 +12,10 @@ use crate::call::{NonzeroCall, position_dtype, resolve_dim};
 /// on `dim`, and may exceed `size`. Both are I64 if that is the device's default for integers, and otherwise
 /// I32. The shapes do not depend on the mask, so nothing is read back from a GPU.
 ///
+/// # Memory
+///
+/// A GPU takes 4 bytes for each element of the mask.
+///
 /// # Panics
 ///
 /// If `dim` is out of range, and on what [the crate refuses](crate#panics).
