@@ -81,7 +81,6 @@ fn sum_columns<
     let mut queries = Array::<A>::new(TILE);
     let mut keys = Array::<A>::new(TILE);
     let mut gates = Array::<A>::new(TILE);
-    let mut least_gate = A::from_int(1);
     let mut totals = Array::<A>::new(comptime![SUMS * TILE]);
     #[unroll]
     for t in 0..TILE {
@@ -89,28 +88,53 @@ fn sum_columns<
         queries[t] = heads.query::<A>(row, key);
         keys[t] = heads.key::<A>(row, key);
         gates[t] = heads.gate::<A>(row, key);
-        least_gate = min(least_gate, gates[t]);
         #[unroll]
         for kind in 0..SUMS {
             totals[comptime![SUMS * t + kind]] = A::from_int(0);
         }
     }
 
+    let before = window.state_of_tile(sequence, tile, value_head, false) + key * window.vectors;
+    let after = window.state_of_tile(sequence, tile, value_head, true) + key * window.vectors;
     let first_item = window.item(sequence, tile * TILE, value_head);
-    let tokens = Tokens::<A> {
-        queries,
-        keys,
-        gates,
-        last,
-        first_item,
-        before: window.state_of_tile(sequence, tile, value_head, false) + key * window.vectors,
-        after: window.state_of_tile(sequence, tile, value_head, true) + key * window.vectors,
-    };
-    // Clearing a NaN at a gate of zero costs a choice for each element, which few tiles need.
-    if least_gate == A::from_int(0) {
-        add_columns::<A, I, N>(&tokens, window, scratch, &mut totals, has_beta, true);
-    } else {
-        add_columns::<A, I, N>(&tokens, window, scratch, &mut totals, has_beta, false);
+    for turn in 0..window.vectors {
+        // A compiler that saw through this would keep the address of each token's rows in registers.
+        let column = turn ^ zero() as usize;
+        let stride =
+            (window.row(heads.value_heads, UPDATE) - window.row(0usize, UPDATE)) ^ (column - turn);
+        let updates = window.row(first_item, UPDATE) + column;
+        let (mut state, mut decayed) = (scratch[before + column], Array::<Vector<A, N>>::new(TILE));
+        #[unroll]
+        for t in 0..TILE {
+            decayed[t] = decay::<A, N>(state, gates[t]);
+            if t < last {
+                let update = scratch[updates + t * stride];
+                state = decayed[t] + Vector::new(keys[t]) * update;
+            }
+        }
+        let mut gradient = scratch[after + column];
+        #[unroll]
+        for back in 0..TILE {
+            let t = comptime![TILE - 1 - back];
+            let (of_q, of_k, of_gate) =
+                (comptime![SUMS * t], comptime![SUMS * t + 1], comptime![SUMS * t + 2]);
+            if t <= last {
+                let at = updates + t * stride;
+                let update = scratch[at];
+                let grad_o = scratch[at + comptime![GRAD_O - UPDATE] * window.vectors];
+                totals[of_q] =
+                    dot::<A, N>(totals[of_q], decayed[t] + Vector::new(keys[t]) * update, grad_o);
+                gradient += Vector::new(queries[t]) * grad_o;
+                totals[of_k] = dot::<A, N>(totals[of_k], gradient, update);
+                if has_beta {
+                    let grad_v = scratch[at + comptime![GRAD_V - UPDATE] * window.vectors];
+                    totals[of_k] = dot::<A, N>(totals[of_k], -decayed[t], grad_v);
+                    gradient -= Vector::new(keys[t]) * grad_v;
+                }
+                totals[of_gate] = dot::<A, N>(totals[of_gate], gradient, decayed[t]);
+                gradient = decay::<A, N>(gradient, gates[t]);
+            }
+        }
     }
     #[unroll]
     for t in 0..TILE {
@@ -122,84 +146,8 @@ fn sum_columns<
     }
 }
 
-/// One key of a tile's tokens.
-#[derive(CubeType)]
-struct Tokens<A: Float> {
-    queries: Array<A>,
-    keys: Array<A>,
-    gates: Array<A>,
-    /// The place of the sequence's last token, which may lie beyond the tile.
-    last: usize,
-    first_item: usize,
-    /// Where the key's row lies in the state before the tile, and in the gradient of the state after it.
-    before: usize,
-    after: usize,
-}
-
+/// A gate of zero also clears a NaN.
 #[cube]
-fn decay<A: Float, N: Size>(
-    row: Vector<A, N>,
-    gate: A,
-    #[comptime] may_close: bool,
-) -> Vector<A, N> {
-    let mut decayed = row * Vector::new(gate);
-    if may_close {
-        decayed = select(gate == A::from_int(0), Vector::new(A::from_int(0)), decayed);
-    }
-    decayed
-}
-
-#[cube]
-fn add_columns<A: Float, I: Numeric, N: Size>(
-    tokens: &Tokens<A>,
-    window: &Window<I>,
-    scratch: &[Vector<A, N>],
-    totals: &mut Array<A>,
-    #[comptime] has_beta: bool,
-    #[comptime] may_close: bool,
-) {
-    let last = tokens.last;
-    for turn in 0..window.vectors {
-        // A compiler that saw through this would keep the address of each token's rows in registers.
-        let column = turn ^ zero() as usize;
-        let stride =
-            (window.row(window.value_heads, UPDATE) - window.row(0usize, UPDATE)) ^ (column - turn);
-        let updates = window.row(tokens.first_item, UPDATE) + column;
-        let (mut state, mut decayed) =
-            (scratch[tokens.before + column], Array::<Vector<A, N>>::new(TILE));
-        #[unroll]
-        for t in 0..TILE {
-            decayed[t] = decay::<A, N>(state, tokens.gates[t], may_close);
-            if t < last {
-                let update = scratch[updates + t * stride];
-                state = decayed[t] + Vector::new(tokens.keys[t]) * update;
-            }
-        }
-        let mut gradient = scratch[tokens.after + column];
-        #[unroll]
-        for back in 0..TILE {
-            let t = comptime![TILE - 1 - back];
-            let (of_q, of_k, of_gate) =
-                (comptime![SUMS * t], comptime![SUMS * t + 1], comptime![SUMS * t + 2]);
-            if t <= last {
-                let at = updates + t * stride;
-                let update = scratch[at];
-                let grad_o = scratch[at + comptime![GRAD_O - UPDATE] * window.vectors];
-                totals[of_q] = dot::<A, N>(
-                    totals[of_q],
-                    decayed[t] + Vector::new(tokens.keys[t]) * update,
-                    grad_o,
-                );
-                gradient += Vector::new(tokens.queries[t]) * grad_o;
-                totals[of_k] = dot::<A, N>(totals[of_k], gradient, update);
-                if has_beta {
-                    let grad_v = scratch[at + comptime![GRAD_V - UPDATE] * window.vectors];
-                    totals[of_k] = dot::<A, N>(totals[of_k], -decayed[t], grad_v);
-                    gradient -= Vector::new(tokens.keys[t]) * grad_v;
-                }
-                totals[of_gate] = dot::<A, N>(totals[of_gate], gradient, decayed[t]);
-                gradient = decay::<A, N>(gradient, tokens.gates[t], may_close);
-            }
-        }
-    }
+fn decay<A: Float, N: Size>(row: Vector<A, N>, gate: A) -> Vector<A, N> {
+    select(gate == A::from_int(0), Vector::new(A::from_int(0)), row * Vector::new(gate))
 }

@@ -12,6 +12,7 @@ use super::job::{AttentionJob, Heads, Shape};
 use super::window::{ERROR, GRAD_O, GRAD_V, TILE, UPDATE, Window, Windows};
 use crate::call::Spec;
 use crate::call::shared::layout::DimOrder;
+use crate::gpu::arithmetic::opaque;
 use crate::gpu::arithmetic::rounding::narrow_vector;
 use crate::gpu::device::limits::{UNITS, cube_dim};
 use crate::gpu::device::tensor::{FlatTensor, buffer, element, reshaped, scratch, sequence, types};
@@ -182,6 +183,8 @@ impl<A: Float, N: Size> StateShare<A, N> {
             self.vectors[key] *= Vector::new(gates[first + key]);
         }
         if least == zero {
+            // A compiler that saw through this would keep every gate in a register, and spill.
+            let first = first ^ opaque::zero() as usize;
             #[unroll]
             for key in 0..self.len {
                 self.vectors[key] =
