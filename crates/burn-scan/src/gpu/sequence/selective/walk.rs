@@ -9,6 +9,7 @@ use super::spans::{Span, TILE};
 use crate::algebra::OperatorId;
 use crate::call::{Dims, LOWEST_RATE, MAY_CLOSE, ScanCall, Spec};
 use crate::gpu::arithmetic::math::exp;
+use crate::gpu::arithmetic::opaque::zero;
 use crate::gpu::arithmetic::rounding::narrow;
 use crate::gpu::device::limits::cube_dim;
 use crate::gpu::device::tensor::{bindable, buffer, matrix, sequence, types};
@@ -254,7 +255,7 @@ fn total_spans<X: Numeric, T: Numeric, S: Numeric, A: Float>(
     #[comptime] backward: bool,
     #[define(X, T, S, A)] _types: [ElemType; 4],
 ) {
-    let number = ABSOLUTE_POS / shape.channels;
+    let mut number = ABSOLUTE_POS / shape.channels;
     if number < shape.spans {
         let (own, quads) = (Span::load(shape, number), comptime![shape.states / QUAD]);
         let mut channel = Channel::<A>::new(shape, workspace);
@@ -294,6 +295,8 @@ fn total_spans<X: Numeric, T: Numeric, S: Numeric, A: Float>(
                     is_cut = is_cut || has_cut;
                 }
             }
+            // A compiler that saw through this would keep the place in a register during the loop, and spill.
+            number = (ABSOLUTE_POS ^ zero() as usize) / shape.channels;
             #[unroll]
             for quad in 0..quads {
                 // The scan keeps an exponent, so a gate of zero has to be told apart from a small product.
