@@ -301,7 +301,7 @@ fn no_sum_or_product_of_markers_passes_for_a_count() {
         for bins in [2, 4, 1000] {
             let [zeros, ones] = [(bins, 0), (4, 1)]
                 .map(|(len, value)| Tensor::<1, Int>::full([len], value, (device, dtype)));
-            let histogram = index_add(zeros, 0, ints([0, 1, 1, bins as i32], device), ones);
+            let histogram = index_add(zeros, 0, ints([0, 1, 1, bins], device), ones);
             for folded in [cumsum(histogram.clone(), 0), cumprod(histogram, 0)] {
                 assert!(values(folded).iter().all(|value| value.abs() > 1e5), "{dtype:?}, {bins}");
             }

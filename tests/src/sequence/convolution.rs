@@ -226,7 +226,7 @@ fn a_tensor_with_its_channels_first_gives_the_same_bits(device: &Device) {
                     }
                 };
                 let x = Tensor::from_inner(laid_out(inputs[0].clone())).require_grad();
-                let (y, last) = case.apply(&[&[x.clone()], &inputs[1..]].concat());
+                let (y, last) = case.apply(&[std::slice::from_ref(&x), &inputs[1..]].concat());
                 // The gradient of this product has the layout of its other factor.
                 let loss = (y.clone() * laid_out(upstream(shape).floats(device))).sum();
                 [values(y), values(last), values(x.grad(&loss.backward()).expect("a gradient"))]
