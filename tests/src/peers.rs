@@ -56,7 +56,7 @@ fn burn_loss() {
 }
 
 #[test]
-fn pytorch_losses_and_bags() {
+fn pytorch_losses() {
     // Each row of `x` has these log-probabilities.
     let [first, second, third] =
         [2., 1., 0.].map(|gap| -gap - (1. + (-1_f64).exp() + (-2_f64).exp()).ln());
@@ -69,10 +69,28 @@ fn pytorch_losses_and_bags() {
         -gather(x(), Indexing::along(1).ignore(-100), labels.unsqueeze_dim(1)),
         &[-1., 0.],
     );
+}
 
-    let (ids, bags) = (ints([1, 0, 1], &flex()), ints([0, 0, 1], &flex()));
-    let sums = index_add(x().zeros_like(), 0, bags, index_select(x(), 0, ids));
-    assert_values(sums, &[5., 7., 9., 4., 5., 6.]);
+#[test]
+fn pytorch_graphs_and_parts() {
+    let bags = Edges::bags(ints([1, 0, 1, 0], &flex()), ints([0, 2, 4], &flex()));
+    assert_values(gather_reduce(x(), bags.clone(), Reduce::Mean), &[2.5, 3.5, 4.5, 2.5, 3.5, 4.5]);
+    assert_values(gather_reduce(x(), bags.ignore(0), Reduce::Mean), &[4., 5., 6., 4., 5., 6.]);
+    // The matrix [[0, 2], [3, -1], [0, 0]], by its columns, rows and values.
+    let edges = Edges::new(ints([1, 0, 1], &flex()), ints([0, 1, 1], &flex()), 3);
+    let product = floats::<2>([[0., 2.], [3., -1.], [0., 0.]], &flex()).matmul(x());
+    assert_values(
+        gather_reduce(x(), edges.clone().weights(floats::<1>([2., 3., -1.], &flex())), Reduce::Sum),
+        &values(product),
+    );
+    assert_values(
+        gather_reduce(-x(), edges, Reduce::Max),
+        &[-4., -5., -6., -1., -2., -3., 0., 0., 0.],
+    );
+    assert_values::<1, _>(unbind(x(), 1).remove(1), &[2., 5.]);
+    assert_values(split(x(), 1, &[1, 2]).remove(1), &[2., 3., 5., 6.]);
+    let (distinct, inverse, count) = unique(list());
+    assert_values(Tensor::cat(vec![distinct, inverse, count], 0), &[0., 2., -1., 1., 0., 1., 2.]);
 }
 
 #[test]

@@ -20,11 +20,12 @@
 //! |---|---|
 //! | Scans, with the options of [`Scan`] | [`cumsum`], [`cumprod`], [`cummax`], [`cummin`], [`cummax_with_indices`], [`cummin_with_indices`], [`logcumsumexp`], [`linear_recurrence`] |
 //! | Sequence models | [`linear_recurrence_with_state`], [`selective_scan`], [`linear_attention`], [`causal_conv1d`], [`associative_scan`] |
-//! | Reading at indices | [`select`], [`index_select`], [`take`], [`gather`] |
+//! | Reading at indices | [`select`], [`unbind`], [`split`], [`index_select`], [`take`], [`gather`] |
 //! | Adding and reducing at indices | [`index_add`], [`scatter_add`], [`index_reduce`], [`scatter_reduce`] |
 //! | Their options | [`Indexing`] |
+//! | Graphs, embedding bags and sparse products, along [`Edges`] | [`gather_reduce`] |
 //! | The loss of a classifier, with the options of [`CrossEntropy`] | [`cross_entropy`] |
-//! | Sorting and searching | [`sort`], [`topk`], [`nonzero_along`], [`searchsorted`] |
+//! | Sorting and searching | [`sort`], [`topk`], [`unique`], [`nonzero_along`], [`searchsorted`] |
 //! | Our kernels under Burn's own operators, on a GPU | [`install`] |
 //!
 //! # Features
@@ -92,8 +93,9 @@ pub use call::{IndexError, Reduce, Reduction};
 #[doc(hidden)]
 pub use cpu::force;
 pub use ops::index::{
-    Indexing, SelectIndex, check_indices, check_indices_async, gather, index_add, index_reduce,
-    index_select, scatter_add, scatter_reduce, select, take,
+    Edges, Indexing, SelectIndex, check_indices, check_indices_async, gather, gather_reduce,
+    index_add, index_reduce, index_select, scatter_add, scatter_reduce, select, split, take,
+    unbind,
 };
 pub use ops::install::{InstallError, install};
 pub use ops::loss::{CrossEntropy, cross_entropy};
@@ -107,6 +109,7 @@ pub use ops::sequence::{
 };
 pub use ops::sort::nonzero::nonzero_along;
 pub use ops::sort::search::{Side, searchsorted};
+pub use ops::sort::unique::unique;
 pub use ops::sort::{Order, sort, topk};
 
 /// Stands for the tests under `gpu`, so that they are reported as ignored where they are not built.

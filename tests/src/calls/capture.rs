@@ -11,10 +11,11 @@ use crate::support::devices::is_gpu;
 use crate::support::*;
 
 /// Sizes at which a GPU takes other kernels: several cubes for a lane or a row, and a sort of the indices.
-const LONG: [(&str, Sizes); 6] = [
+const LONG: [(&str, Sizes); 7] = [
     ("cumsum", [1, 8500, 2]),
     ("index_add", [1, 100, 2]),
     ("index_reduce", [1, 100, 2]),
+    ("gather_reduce", [1, 200, 2]),
     ("cross_entropy", [3, 4500, 1]),
     ("sort", [2, 2100, 1]),
     ("topk", [2, 2100, 1]),

@@ -21,6 +21,8 @@ pub enum Work {
     OurKernels,
     /// Burn's operators do some of it, on one thread and in memory that they allocate.
     Composed,
+    /// They do all of it.
+    BurnsOperators,
     /// The call waits for its result, and so cannot be captured.
     ReadsBack,
 }

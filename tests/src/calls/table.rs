@@ -27,6 +27,7 @@ pub fn table() -> Vec<Entry> {
     table.extend(
         selections().into_iter().chain(reductions()).chain(checks()).chain(losses()).chain(sorts()),
     );
+    table.extend(along_edges().into_iter().chain(parts()).chain([distinct()]));
     table
 }
 
@@ -379,6 +380,126 @@ fn reductions() -> Vec<Entry> {
         ]);
     }
     entries.into_iter().map(|entry| Entry { reuses: Some(0), ..entry }).collect()
+}
+
+/// The outer size is the number of heads. There are twice as many edges as nodes, some ignored, and one more row.
+fn along_edges() -> [Entry; 3] {
+    [(Reduce::Sum, Cut::Whole), (Reduce::Max, Cut::Whole), (Reduce::Mean, Cut::Packed)].map(
+        |case @ (reduce, cut)| {
+            let draw = move |[heads, nodes, width]: Sizes, random: &mut Random| {
+                let edges = 2 * nodes;
+                let mut inputs = vec![
+                    Array::floats(random.signed([nodes, heads, width])),
+                    Array::floats(random.signed([edges, heads])),
+                    Array::ints(random.integers([edges], -1..nodes as i64)),
+                ];
+                inputs.extend(
+                    (cut == Cut::Whole)
+                        .then(|| Array::ints(random.integers([edges], 0..nodes as i64 + 1))),
+                );
+                cut.with_offsets(edges, inputs)
+            };
+            let call = move |x: &mut Inputs| {
+                let (nodes, weights) = (x.float::<3>(), x.float::<2>());
+                let edges = match cut {
+                    Cut::Whole => Edges::new(x.next(), x.next(), nodes.dims()[0] + 1),
+                    Cut::Packed => Edges::bags(x.next(), x.next()),
+                };
+                one(gather_reduce(nodes, edges.weights(weights).ignore(-1), reduce))
+            };
+            let reference = move |x: &[Array]| {
+                let (nodes, weights, ends) = (x[0].host::<3>(), x[1].host::<2>(), &x[3].values);
+                let ([count, heads, width], edges) = (nodes.shape, weights.shape[0]);
+                let rows = if cut == Cut::Whole { count + 1 } else { ends.len() - 1 };
+                let enters = |edge: usize, row: usize| match cut {
+                    Cut::Whole => ends[edge] == row as f64,
+                    Cut::Packed => (ends[row]..ends[row + 1]).contains(&(edge as f64)),
+                };
+                let element = |[row, head, column]: [usize; 3]| {
+                    let kept =
+                        (0..edges).filter(|&edge| x[2].values[edge] >= 0. && enters(edge, row));
+                    let terms = kept.map(|edge| {
+                        nodes.at([x[2].values[edge] as usize, head, column])
+                            * weights.at([edge, head])
+                    });
+                    let divisor =
+                        if reduce == Reduce::Mean { terms.clone().count().max(1) } else { 1 };
+                    let join = |left: f64, right: f64| {
+                        if reduce == Reduce::Max { left.max(right) } else { left + right }
+                    };
+                    terms.reduce(join).unwrap_or(0.) / divisor as f64
+                };
+                let shape = [rows, heads, width];
+                vec![Array::floats(Host { shape, values: places(shape).map(element).collect() })]
+            };
+            Entry::new("gather_reduce", case, draw, call, reference)
+        },
+    )
+}
+
+fn parts() -> [Entry; 2] {
+    let draw = |sizes: Sizes, random: &mut Random| vec![Array::floats(random.signed(sizes))];
+    let steps = |x: &Array, first: usize, count: usize| {
+        let steps = Host {
+            shape: [1, count, 1],
+            values: (first..first + count).map(|step| step as f64).collect(),
+        };
+        Array::floats(read_at(&x.host(), 1, &steps))
+    };
+    let sizes = |len: usize| [len / 3, 0, len - len / 3];
+    [
+        Entry::new(
+            "unbind",
+            (),
+            draw,
+            |x| unbind::<3, 2, Float>(x.next(), 1).into_iter().map(AnyTensor::from).collect(),
+            move |x| {
+                (0..x[0].shape[1])
+                    .map(|step| steps(&x[0], step, 1).reshaped(&[x[0].shape[0], x[0].shape[2]]))
+                    .collect()
+            },
+        ),
+        Entry::new(
+            "split",
+            (),
+            draw,
+            move |x| {
+                let x = x.float::<3>();
+                split(x.clone(), 1, &sizes(x.dims()[1])).into_iter().map(AnyTensor::from).collect()
+            },
+            move |x| {
+                let [first, _, last] = sizes(x[0].shape[1]);
+                vec![steps(&x[0], 0, first), steps(&x[0], first, 0), steps(&x[0], first, last)]
+            },
+        ),
+    ]
+    .map(|entry| Entry { work: Work::BurnsOperators, ..entry })
+}
+
+/// The ids are made of floats, which the check of a captured graph can change.
+fn distinct() -> Entry {
+    let entry = Entry::new(
+        "unique",
+        (),
+        |sizes, random| vec![Array::floats(random.integers([sizes.iter().product()], -3..9))],
+        |x| {
+            let (values, inverse, count) = unique(x.float::<1>().int());
+            vec![values.into(), inverse.into(), count.into()]
+        },
+        |x| {
+            let (ids, mut values) = (&x[0].values, x[0].values.clone());
+            values.sort_by(f64::total_cmp);
+            values.dedup();
+            let inverse =
+                ids.iter().map(|id| values.partition_point(|value| value < id) as f64).collect();
+            let count = vec![values.len() as f64];
+            values.resize(ids.len(), -1.);
+            [values, inverse, count]
+                .map(|values| Array::ints(Host { shape: [values.len()], values }))
+                .into()
+        },
+    );
+    Entry { work: Work::Composed, ..entry }
 }
 
 /// Each gives whether the indices lie in `0..3`, and whether they lie in `0..4`.

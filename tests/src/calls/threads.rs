@@ -19,7 +19,7 @@ fn every_thread_count_gives_the_same_bits(device: &Device) {
         let [(alone, _), shared @ ..] = pools.each_ref().map(|pool| pool.install(run));
         for (results, taken) in shared {
             assert!(
-                taken.threads > 1 || entry.work == Work::ReadsBack,
+                taken.threads > 1 || matches!(entry.work, Work::ReadsBack | Work::BurnsOperators),
                 "{entry:?} ran on one thread"
             );
             assert_arrays(&results, &alone, 0., &entry);

@@ -10,6 +10,7 @@ use crate::support::sequences::Model::Recurrence;
 use crate::support::sequences::{cuts, on};
 use crate::support::*;
 
+#[derive(Default)]
 struct Launches(AtomicUsize);
 
 impl LaunchObserver for Launches {
@@ -19,13 +20,22 @@ impl LaunchObserver for Launches {
     }
 }
 
+/// The kernels that `work` launches. The test needs a process of its own.
+fn launches_of<T>(device: &Device, work: impl FnOnce() -> T) -> usize {
+    let launches = Arc::new(Launches::default());
+    device.sync().expect("a working device");
+    let _observation = LaunchObservation::new(launches.clone());
+    let _results = work();
+    device.sync().expect("a working device");
+    launches.0.load(Relaxed)
+}
+
 #[test]
 #[ignore = "needs a GPU"]
 fn a_decoding_step_is_one_launch_on_a_gpu() {
     in_own_process(&[], || {
-        let (device, launches) = (wgpu(), Arc::new(Launches(AtomicUsize::new(0))));
-        let _observation = LaunchObservation::new(launches.clone());
-        let masked = Options { restarts: Some(Host::zeros([2, 1, 1])), ..Options::along(1) };
+        let (device, masked) =
+            (wgpu(), Options { restarts: Some(Host::zeros([2, 1, 1])), ..Options::along(1) });
         for (len, options) in [(1, Options::along(1)), (1, masked), (5, cuts(5).swap_remove(2))] {
             let mut inputs =
                 on(&Recurrence.inputs([2, len, 3], &options, &mut Random::new(79)), &device);
@@ -33,11 +43,7 @@ fn a_decoding_step_is_one_launch_on_a_gpu() {
                 inputs[1] = inputs[1].clone().cast(half);
             }
             let scan = options.scan(&device);
-            device.sync().expect("a working device");
-            launches.0.store(0, Relaxed);
-            let _outputs = Recurrence.apply(&inputs, scan);
-            device.sync().expect("a working device");
-            assert_eq!(launches.0.load(Relaxed), 1, "{options:?}");
+            assert_eq!(launches_of(&device, || Recurrence.apply(&inputs, scan)), 1, "{options:?}");
         }
     });
 }
@@ -46,17 +52,15 @@ fn a_decoding_step_is_one_launch_on_a_gpu() {
 #[ignore = "needs a GPU"]
 fn both_passes_of_the_cross_entropy_take_at_most_four_launches() {
     in_own_process(&[], || {
-        let (device, launches) = (wgpu().autodiff(), Arc::new(Launches(AtomicUsize::new(0))));
-        let _observation = LaunchObservation::new(launches.clone());
+        let device = wgpu().autodiff();
         for (shape, expected) in [([64, 1000], 3), ([2, 50257], 4), ([20_000, 2], 4)] {
             let logits = Host::zeros(shape).floats(&device).require_grad();
             let labels = Host::zeros([shape[0]]).on(&device, DType::I32);
-            device.sync().expect("a working device");
-            launches.0.store(0, Relaxed);
-            let _gradients = cross_entropy(logits, labels, CrossEntropy::new()).backward();
-            device.sync().expect("a working device");
+            let launches = launches_of(&device, || {
+                cross_entropy(logits, labels, CrossEntropy::new()).backward()
+            });
             // One more is Burn's, which makes the upstream gradient.
-            assert_eq!(launches.0.load(Relaxed), expected + 1, "{shape:?}");
+            assert_eq!(launches, expected + 1, "{shape:?}");
         }
     });
 }
@@ -65,20 +69,18 @@ fn both_passes_of_the_cross_entropy_take_at_most_four_launches() {
 #[ignore = "needs a GPU"]
 fn a_step_of_attention_and_a_convolution_take_one_launch_each() {
     in_own_process(&[], || {
-        let (device, launches) = (wgpu(), Arc::new(Launches(AtomicUsize::new(0))));
-        let _observation = LaunchObservation::new(launches.clone());
+        let device = wgpu();
         let [q, k, v, state] = [[2, 1, 2, 8], [2, 1, 2, 8], [2, 1, 2, 4], [2, 2, 8, 4]]
             .map(|shape| Host::zeros(shape).floats(&device));
         let [gates, beta, x] =
             [[2, 1, 2], [2, 1, 2], [2, 300, 8]].map(|shape| Host::zeros(shape).floats(&device));
         let options = LinearAttention::new().log_decay(gates).beta(beta).state(state);
         let weight = Host::zeros([8, 4]).floats(&device);
-        device.sync().expect("a working device");
-        launches.0.store(0, Relaxed);
-        let _attended = linear_attention(q, k, v, options);
-        let _convolved = causal_conv1d(x, weight, CausalConv::new().silu(true));
-        device.sync().expect("a working device");
-        assert_eq!(launches.0.load(Relaxed), 2);
+        assert_eq!(launches_of(&device, || linear_attention(q, k, v, options)), 1);
+        assert_eq!(
+            launches_of(&device, || causal_conv1d(x, weight, CausalConv::new().silu(true))),
+            1
+        );
     });
 }
 
@@ -86,13 +88,30 @@ fn a_step_of_attention_and_a_convolution_take_one_launch_each() {
 #[ignore = "needs a GPU"]
 fn rows_of_2048_are_sorted_in_one_launch() {
     in_own_process(&[], || {
-        let (device, launches) = (wgpu(), Arc::new(Launches(AtomicUsize::new(0))));
-        let _observation = LaunchObservation::new(launches.clone());
-        let x = Host::zeros([3, 2048]).floats(&device);
-        device.sync().expect("a working device");
-        launches.0.store(0, Relaxed);
-        let _sorted = sort(x, 1, Order::Ascending);
-        device.sync().expect("a working device");
-        assert_eq!(launches.0.load(Relaxed), 1);
+        let x = Host::zeros([3, 2048]).floats(&wgpu());
+        assert_eq!(launches_of(&wgpu(), || sort(x, 1, Order::Ascending)), 1);
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn edges_take_one_launch_more_than_a_sum_at_indices_and_bags_no_sort() {
+    in_own_process(&[], || {
+        let (device, rows) = (wgpu(), 300);
+        for count in [10, 500, 9000] {
+            let ends: Tensor<1, Int> =
+                Random::new(80).integers([count], 0..rows as i64).on(&device, DType::I32);
+            let [x, values] = [rows, count].map(|rows| Host::zeros([rows, 4]).floats(&device));
+            let of_sum = launches_of(&device, || index_add(x.clone(), 0, ends.clone(), values));
+            let bags = Edges::bags(ends.clone(), ints([0, 4, count as i32], &device));
+            let [of_edges, of_bags] = [Edges::new(ends.clone(), ends, rows), bags]
+                .map(|edges| launches_of(&device, || gather_reduce(x.clone(), edges, Reduce::Sum)));
+            assert!(
+                of_edges <= of_sum + 1,
+                "{count} edges take {of_edges} launches, and their sum {of_sum}"
+            );
+            // The ends, the zeros, any blocks, the rows, and the check of the offsets.
+            assert_eq!(of_bags, 4 + usize::from(count > 256), "{count} ids");
+        }
     });
 }

@@ -40,8 +40,7 @@ unsafe impl GlobalAlloc for Rationed {
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        if let Some(room) = room_for(layout) {
-            ROOM.set(Some(room + layout.size()));
+        if let Some(room) = room_for(layout) { ROOM.set(Some(room + layout.size()));
         }
         // SAFETY: the block came from `System`, with this layout.
         unsafe { System.dealloc(block, layout) }
@@ -53,7 +52,8 @@ fn room_for(layout: Layout) -> Option<usize> {
 }
 
 fn is_granted(layout: Layout) -> bool {
-    let Some(room) = room_for(layout) else { return true };
+    // The list in which the harness keeps a panic's message must be able to grow.
+    let Some(room) = room_for(layout).filter(|_| !std::thread::panicking()) else { return true };
     match room.checked_sub(layout.size()) {
         Some(left) => ROOM.set(Some(left)),
         None => SHORTFALL.set(layout.size() - room),

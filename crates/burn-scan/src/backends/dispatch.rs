@@ -3,15 +3,17 @@
 //! This stands in for Burn's `#[backend_extension]`, which needs a method for each mix of tensor
 //! kinds and cannot say which cargo feature a missing backend needs.
 
+use std::sync::Arc;
+
 use burn_core::backend::{
     self, BackendTensor, DispatchAutodiffContext, DispatchDevice, DispatchKindConversion,
     DispatchTensor, DispatchTensorKind, TensorMetadata,
 };
 use burn_core::tensor::Device;
 
-use super::ScanBackend;
+use super::{ScanBackend, Tensors};
 use crate::call::shared::refusal::{Refusal, Result, require};
-use crate::call::{Call, Spec};
+use crate::call::{Call, Composed, Family, Spec};
 
 /// Evaluates `$body` with `$backend` and `$own_device` set for the backend of `$tensor`.
 macro_rules! on_backend {
@@ -34,9 +36,27 @@ macro_rules! on_backend {
     };
 }
 
+/// A call's work on one backend, with no autodiff.
+pub(super) type Forward<'a, B> = &'a dyn Fn(Tensors<B>) -> Result<Tensors<B>>;
+
 pub(crate) fn run(call: &Call, inputs: Vec<DispatchTensor>) -> Result<Vec<DispatchTensor>> {
-    let outputs = admit(call, &inputs)?;
-    on_backend!(&inputs[0], |B, _device| run_on::<B>(call, inputs, &outputs))
+    let outputs = admit(&**call, Some(call), &inputs)?;
+    on_backend!(&inputs[0], |B, _device| {
+        run_on::<B>(&|| call.shared(), inputs, &outputs, &|inputs| B::run(call, inputs, &outputs))
+    })
+}
+
+pub(crate) fn run_composed(
+    call: Arc<dyn Composed>,
+    inputs: Vec<DispatchTensor>,
+) -> Result<Vec<DispatchTensor>> {
+    let outputs = admit(&*call, None, &inputs)?;
+    on_backend!(&inputs[0], |B, _device| {
+        run_on::<B>(&|| call.clone(), inputs, &outputs, &|inputs| {
+            let inputs = inputs.into_iter().map(DispatchTensor::from_backend).collect();
+            call.forward(inputs, run)?.into_iter().map(|output| unwrap::<B>(output.kind)).collect()
+        })
+    })
 }
 
 pub(crate) fn run_one(call: &Call, inputs: Vec<DispatchTensor>) -> Result<DispatchTensor> {
@@ -44,11 +64,15 @@ pub(crate) fn run_one(call: &Call, inputs: Vec<DispatchTensor>) -> Result<Dispat
 }
 
 /// Makes every check that needs no data, and describes the outputs.
-fn admit(call: &Call, inputs: &[DispatchTensor]) -> Result<Vec<Spec>> {
+fn admit(
+    family: &(dyn Family + 'static),
+    call: Option<&Call>,
+    inputs: &[DispatchTensor],
+) -> Result<Vec<Spec>> {
     let specs: Vec<Spec> = inputs.iter().map(Spec::of).collect();
-    let outputs = call.outputs(&specs)?;
+    let outputs = family.outputs(&specs)?;
     require_one_device(inputs)?;
-    on_backend!(&inputs[0], |B, device| B::admit(&device, Some(call), &specs, &outputs))?;
+    on_backend!(&inputs[0], |B, device| B::admit(&device, call, &specs, &outputs))?;
     Ok(outputs)
 }
 
@@ -74,9 +98,10 @@ fn device_of(tensor: &DispatchTensor) -> DispatchDevice {
 }
 
 fn run_on<B: ScanBackend>(
-    call: &Call,
+    _family: &dyn Fn() -> Arc<dyn Family>,
     inputs: Vec<DispatchTensor>,
     outputs: &[Spec],
+    forward: Forward<B>,
 ) -> Result<Vec<DispatchTensor>>
 where
     DispatchTensor: DispatchKindConversion<B>,
@@ -88,14 +113,12 @@ where
         && dtypes.chain(outputs.iter().map(|output| output.dtype)).any(|dtype| dtype.is_float())
     {
         #[cfg(feature = "autodiff")]
-        return super::autodiff::run(*call, inputs, _strategy, |inputs| {
-            B::run(call, inputs, outputs)
-        });
+        return super::autodiff::run(_family(), inputs, _strategy, forward);
         #[cfg(not(feature = "autodiff"))]
         return Err(missing_feature("autodiff", "`autodiff`"));
     }
     let inputs = inputs.into_iter().map(|input| unwrap::<B>(input.kind));
-    let results = B::run(call, inputs.collect::<Result<_>>()?, outputs)?;
+    let results = forward(inputs.collect::<Result<_>>()?)?;
     let wrap = |tensor: BackendTensor<B>| DispatchTensor {
         autodiff,
         ..DispatchTensor::from_backend(tensor)

@@ -22,7 +22,7 @@ mod router;
 use burn_core::backend::{Backend, BackendTensor, BackendTypes};
 use burn_core::tensor::DType;
 
-pub(crate) use dispatch::{admit_output, require_one_device, run, run_one};
+pub(crate) use dispatch::{admit_output, require_one_device, run, run_composed, run_one};
 #[cfg(feature = "remote")]
 pub use router::register_scan_ops;
 
@@ -44,7 +44,7 @@ pub(crate) trait ScanBackend: Backend {
         require_dtypes::<Self>(device, inputs, outputs)
     }
 
-    /// Runs a call that was admitted, and whose `outputs` come from [`Call::outputs`].
+    /// Runs a call that was admitted, and whose `outputs` come from `Family::outputs`.
     fn run(call: &Call, inputs: Tensors<Self>, outputs: &[Spec]) -> Result<Tensors<Self>>;
 }
 

@@ -2,14 +2,17 @@
 
 use std::fmt::Debug;
 use std::ops::Deref;
+use std::sync::Arc;
 
+use burn_core::backend::DispatchTensor;
+use burn_core::tensor::DType;
 use serde::{Deserialize, Serialize};
 
-use super::shared::refusal::{Refusal, Result};
+use super::shared::refusal::{Refusal, Result, require};
 use super::{
-    AttentionCall, BackwardContext, CheckOffsetsCall, ConvolutionCall, CrossEntropyCall, Gradients,
-    IndexCall, InterleaveCall, NonzeroCall, OffsetsCall, RecurrenceStepCall, ReduceCall, Saves,
-    ScanCall, SearchCall, SelectiveCall, SortCall, Spec,
+    AttentionCall, BackwardContext, CheckOffsetsCall, ConvolutionCall, CrossEntropyCall, EdgesCall,
+    Gradients, IndexCall, InterleaveCall, NonzeroCall, OffsetsCall, RecurrenceStepCall, ReduceCall,
+    Saves, ScanCall, SearchCall, SelectiveCall, SortCall, Spec,
 };
 
 /// All that dispatch, autodiff, Fusion and a remote server need to know of a kind of call.
@@ -20,7 +23,9 @@ pub(crate) trait Family: Debug + Send + Sync {
     fn describe_outputs(&self, inputs: &[Spec]) -> Result<Vec<Spec>>;
 
     /// Whether an output may take the first input's memory.
-    fn may_reuse_input(&self) -> bool;
+    fn may_reuse_input(&self) -> bool {
+        false
+    }
 
     /// Whether the second of two outputs is a state, which callers hand from call to call.
     fn hands_on_state(&self) -> bool {
@@ -28,10 +33,43 @@ pub(crate) trait Family: Debug + Send + Sync {
     }
 
     /// What [`Self::backward`] will read, given which inputs need a gradient.
-    fn saves(&self, inputs: &[Spec], wanted: &[bool]) -> Saves;
+    fn saves(&self, _inputs: &[Spec], _wanted: &[bool]) -> Saves {
+        Saves::default()
+    }
 
     /// Must give a gradient for every input that wants one.
     fn backward(&self, context: BackwardContext) -> Result<Gradients>;
+}
+
+impl dyn Family {
+    /// Checks the inputs and describes the outputs.
+    pub fn outputs(&self, inputs: &[Spec]) -> Result<Vec<Spec>> {
+        for input in inputs {
+            require!(
+                !matches!(input.dtype, DType::QFloat(_)),
+                "a quantized tensor is not supported; call `dequantize()` on it first"
+            );
+        }
+        let outputs = self.describe_outputs(inputs)?;
+        for output in &outputs {
+            require!(
+                output.bytes() <= isize::MAX as u128,
+                "an output of shape {:?} takes {} bytes, and at most {} can be addressed",
+                output.sizes(),
+                output.bytes(),
+                isize::MAX
+            );
+        }
+        Ok(outputs)
+    }
+}
+
+/// Runs a call on the backend of its tensors, without recording it.
+pub(crate) type Run = fn(&Call, Vec<DispatchTensor>) -> Result<Vec<DispatchTensor>>;
+
+/// A family that has no kernel. Both of its passes are made of Burn's operations and of other calls.
+pub(crate) trait Composed: Family {
+    fn forward(&self, inputs: Vec<DispatchTensor>, run: Run) -> Result<Vec<DispatchTensor>>;
 }
 
 macro_rules! register {
@@ -45,6 +83,13 @@ macro_rules! register {
                 Self::$name(call)
             }
         })+
+
+        impl Call {
+            /// A copy that the graph of autodiff can keep.
+            pub fn shared(&self) -> Arc<dyn Family> {
+                match *self { $(Self::$name(call) => Arc::new(call),)+ }
+            }
+        }
 
         impl Deref for Call {
             type Target = dyn Family;
@@ -71,6 +116,7 @@ register! {
     Convolution(ConvolutionCall),
     Sort(SortCall),
     Nonzero(NonzeroCall),
+    Edges(EdgesCall),
 }
 
 pub(super) fn wrong_count(inputs: &[Spec]) -> Refusal {

@@ -7,8 +7,8 @@ use crate::algebra::OperatorId;
 use crate::algebra::dtype::integer_range;
 use crate::call::{
     AttentionCall, AttentionInputs, Call, ConvolutionCall, ConvolutionInputs, CrossEntropyCall,
-    Dims, Ignored, IndexAction, IndexCall, IndexRule, Reduce, ReduceCall, Reduction, ScanCall,
-    SelectiveCall, SelectiveInputs, SequenceModel, Sequences, SortCall, Spec,
+    Dims, EdgePass, EdgesCall, Ignored, IndexAction, IndexCall, IndexRule, Reduce, ReduceCall,
+    Reduction, ScanCall, SelectiveCall, SelectiveInputs, SequenceModel, Sequences, SortCall, Spec,
 };
 
 pub(crate) struct Fixture {
@@ -250,6 +250,44 @@ impl Fixture {
         };
         let (given, inputs) = named.pack();
         Self::both_passes(ConvolutionCall { silu: true, inputs: given }, inputs)
+    }
+
+    /// A weighted, tracked maximum along edges between the rows of `shape`, and the calls for both gradients.
+    pub fn edges(shape: [usize; 3], edges: usize) -> [Self; 3] {
+        let ends = |seed: u64| {
+            TensorData::new(
+                noise(&[edges], seed)
+                    .map(|value| (value.powi(3) * shape[0] as f32) as i32)
+                    .collect(),
+                [edges],
+            )
+        };
+        let winners = TensorData::new(
+            noise(&shape, 5).map(|value| (value * edges as f32) as i32).collect(),
+            shape,
+        );
+        let inputs = [
+            values(&shape, 0, DType::F32),
+            ends(1),
+            ends(2),
+            values(&[edges, shape[1]], 3, DType::F32),
+        ];
+        [
+            (EdgePass::Forward { winners: true }, vec![]),
+            (EdgePass::OfX { nodes: shape[0] }, vec![winners.clone()]),
+            (EdgePass::OfWeights, vec![values(&shape, 4, DType::F32), winners]),
+        ]
+        .map(|(pass, more)| {
+            let call = EdgesCall {
+                pass,
+                reduce: Reduce::Max,
+                rows: shape[0],
+                rule: IndexRule::default(),
+                bags: false,
+                weighted: true,
+            };
+            Self { call: call.into(), inputs: [&inputs[..], &more].concat() }
+        })
     }
 
     pub fn sort(shape: [usize; 2], k: usize, dtype: DType) -> Self {

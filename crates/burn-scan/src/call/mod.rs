@@ -1,6 +1,6 @@
 //! What the public functions ask of a backend, as plain data. It may use `algebra`.
 //!
-//! [`Call::outputs`] is the one gate before any kernel: the public functions and a remote server
+//! `outputs` is the one gate before any kernel: the public functions and a remote server
 //! both pass through it, and the kernels rely on what it checks.
 
 mod family;
@@ -13,9 +13,9 @@ mod sequence;
 pub(crate) mod shared;
 mod sort;
 
-use burn_core::tensor::DType;
-
-pub(crate) use family::{Call, Family, broadcasts};
+pub(crate) use family::{Call, Composed, Family, Run, broadcasts};
+pub(crate) use index::edges::{EdgeInputs, EdgePass, EdgesCall};
+pub(crate) use index::parts::Parts;
 pub(crate) use index::reduce::ReduceCall;
 pub use index::reduction::{Reduce, Reduction};
 pub use index::rule::IndexError;
@@ -45,28 +45,3 @@ pub(crate) use shared::spec::Spec;
 pub(crate) use sort::SortCall;
 pub(crate) use sort::nonzero::NonzeroCall;
 pub(crate) use sort::search::SearchCall;
-
-use shared::refusal::{Result, require};
-
-impl Call {
-    /// Checks the inputs and describes the outputs.
-    pub fn outputs(&self, inputs: &[Spec]) -> Result<Vec<Spec>> {
-        for input in inputs {
-            require!(
-                !matches!(input.dtype, DType::QFloat(_)),
-                "a quantized tensor is not supported; call `dequantize()` on it first"
-            );
-        }
-        let outputs = self.describe_outputs(inputs)?;
-        for output in &outputs {
-            require!(
-                output.bytes() <= isize::MAX as u128,
-                "an output of shape {:?} takes {} bytes, and at most {} can be addressed",
-                output.sizes(),
-                output.bytes(),
-                isize::MAX
-            );
-        }
-        Ok(outputs)
-    }
-}

@@ -44,6 +44,7 @@ pub(crate) fn run<T: HostTensor>(
         Call::Scan(call) => scan::run(call, call.split_offsets(&views).0, outputs, simd_level)?,
         Call::Index(call) => vec![index::run(call, &views, &outputs[0], simd_level)?],
         Call::Reduce(call) => index::reduce(call, &views, outputs, simd_level)?,
+        Call::Edges(call) => index::edges::run(call, &views, outputs, simd_level)?,
         Call::Search(call) => vec![sort::search::run(call, &views, &outputs[0], simd_level)?],
         Call::Offsets(call) => vec![scan::offsets::mark(call, &views[0], &outputs[0], simd_level)?],
         Call::RecurrenceStep(call) => {

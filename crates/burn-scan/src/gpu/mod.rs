@@ -33,6 +33,7 @@ pub(crate) fn admit(call: &Call, inputs: &[Spec], limits: Limits) -> Result<()> 
             call.inputs.name(inputs).weight.shape[1],
         ),
         Call::Sort(call) => sort::admit(call, &inputs[0], limits),
+        Call::Edges(_) => index::edges::admit(inputs, limits),
         Call::Nonzero(_) => limits.admit(&[], &[sort::nonzero::scratch_for(&inputs[0])]),
         _ => Ok(()),
     }
@@ -62,6 +63,7 @@ pub(crate) fn run(
         }
         Call::Index(call) => vec![index::run(call, inputs, &outputs[0], limits)],
         Call::Reduce(call) => index::reduce(call, &inputs, outputs, limits),
+        Call::Edges(call) => index::edges::run(call, &inputs, outputs, limits),
         Call::Search(call) => vec![sort::search::run(call, &inputs, &outputs[0], limits)],
         Call::Offsets(call) => vec![scan::offsets::mark(call, &inputs[0], &outputs[0], limits)],
         Call::RecurrenceStep(call) => {

@@ -4,6 +4,8 @@ mod nodes;
 #[cfg(all(test, feature = "flex"))]
 mod tests;
 
+use std::sync::Arc;
+
 use burn_autodiff::Autodiff;
 use burn_autodiff::checkpoint::strategy::NoCheckpointing;
 use burn_autodiff::ops::{Backward, OpsKind};
@@ -12,18 +14,18 @@ use burn_core::backend::{
     DispatchTensor, DispatchTensorKind, GradientCheckpointingStrategy,
 };
 
-use super::dispatch::unwrap;
+use super::dispatch::{Forward, unwrap};
 use super::{ScanBackend, Tensors};
-use crate::call::Spec;
 use crate::call::shared::refusal::Result;
-use nodes::{CallNode, OwnedCall, Record, SavedInput, Tracked};
+use crate::call::{Family, Spec};
+use nodes::{CallNode, Record, SavedInput, Tracked};
 
 /// Runs `forward`, which is `call` on the inner backend, and records it.
 pub(super) fn run<B: ScanBackend>(
-    call: impl OwnedCall,
+    call: Arc<dyn Family>,
     inputs: Vec<DispatchTensor>,
     strategy: GradientCheckpointingStrategy,
-    forward: impl FnOnce(Tensors<B>) -> Result<Tensors<B>>,
+    forward: Forward<B>,
 ) -> Result<Vec<DispatchTensor>>
 where
     DispatchTensor: DispatchKindConversion<B>,
@@ -45,9 +47,9 @@ where
 }
 
 fn record<B: ScanBackend>(
-    call: impl OwnedCall,
+    call: Arc<dyn Family>,
     inputs: Tensors<B>,
-    forward: impl FnOnce(Tensors<B>) -> Result<Tensors<B>>,
+    forward: Forward<B>,
 ) -> Result<Tensors<B>>
 where
     DispatchTensor: DispatchKindConversion<B>,

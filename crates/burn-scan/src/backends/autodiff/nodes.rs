@@ -3,8 +3,6 @@
 //! The call's own node runs the backward rule. [`JoinNode`]s gather several tracked inputs into its
 //! one parent, and several float outputs each hang an [`OutputNode`] on it.
 
-use std::fmt::Debug;
-use std::ops::Deref;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use burn_autodiff::checkpoint::base::Checkpointer;
@@ -22,13 +20,6 @@ use crate::call::shared::refusal::{Refusal, Result, or_panic};
 use crate::call::{BackwardContext, Family, Spec, require_room};
 
 pub(super) type Tracked<B> = FloatTensor<Autodiff<B>>;
-
-/// A call that the graph can keep.
-pub(in crate::backends) trait OwnedCall:
-    Deref<Target = dyn Family> + Debug + Send + 'static
-{
-}
-impl<C: Deref<Target = dyn Family> + Debug + Send + 'static> OwnedCall for C {}
 
 /// One node that descends from every tracked input. If none is tracked, the first stands for all.
 pub(super) fn join<B: ScanBackend>(floats: Vec<&Tracked<B>>) -> Option<NodeGuard> {
@@ -93,9 +84,9 @@ where
                 let node =
                     OutputNode::<B> { place, shape, shared: shared.clone(), sibling: beside };
                 let node = node.prepare::<NoCheckpointing>([parent]).compute_bound();
-                let output = node.stateless(outputs.remove(place).float());
+                let output = node.stateless(outputs[place].clone().float());
                 sibling = hands_on_state.then(|| output.clone());
-                outputs.insert(place, BackendTensor::Autodiff(output));
+                outputs[place] = BackendTensor::Autodiff(output);
             }
         }
     }
@@ -139,7 +130,7 @@ where
 }
 
 #[derive(Debug)]
-pub(super) struct CallNode<C>(pub C);
+pub(super) struct CallNode(pub Arc<dyn Family>);
 
 /// What the forward pass leaves for the backward one.
 #[derive(Clone, Debug)]
@@ -159,7 +150,7 @@ pub(super) enum SavedInput<B: ScanBackend> {
     Held(BackendTensor<B>),
 }
 
-impl<B: ScanBackend, C: OwnedCall> Backward<B, 1> for CallNode<C>
+impl<B: ScanBackend> Backward<B, 1> for CallNode
 where
     DispatchTensor: DispatchKindConversion<B>,
 {
@@ -193,7 +184,7 @@ where
     }
 }
 
-impl<C: OwnedCall> CallNode<C> {
+impl CallNode {
     fn register_gradients<B: ScanBackend>(
         &self,
         context: BackwardContext,

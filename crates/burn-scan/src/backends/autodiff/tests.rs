@@ -26,10 +26,6 @@ impl Family for SumAndProduct {
         Ok(inputs[..3].to_vec())
     }
 
-    fn may_reuse_input(&self) -> bool {
-        false
-    }
-
     fn saves(&self, inputs: &[Spec], _wanted: &[bool]) -> Saves {
         Saves { inputs: (0..inputs.len()).collect(), outputs: vec![2] }
     }
@@ -67,8 +63,7 @@ fn apply(family: &Arc<SumAndProduct>, x: &[Tensor<1>], count: usize) -> Vec<Disp
         let outputs = [n.into_dispatch()].into_iter().chain(floats).take(count);
         outputs.map(|output| unwrap::<Flex>(output.kind)).collect()
     };
-    let call: Arc<dyn Family> = family.clone();
-    super::run(call, inputs, strategy, forward).expect("a valid call")
+    super::run(family.clone(), inputs, strategy, &forward).expect("a valid call")
 }
 
 fn twos(device: &Device) -> Vec<Tensor<1>> {

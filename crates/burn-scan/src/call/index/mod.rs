@@ -1,5 +1,7 @@
 //! Reading at indices, and the gradients that are found at indices.
 
+pub(super) mod edges;
+pub(super) mod parts;
 pub(super) mod reduce;
 pub(super) mod reduction;
 pub(super) mod rule;
@@ -50,10 +52,6 @@ impl Family for IndexCall {
             _ => return Err(wrong_count(inputs)),
         };
         Ok(vec![output])
-    }
-
-    fn may_reuse_input(&self) -> bool {
-        false
     }
 
     fn saves(&self, inputs: &[Spec], _wanted: &[bool]) -> Saves {
@@ -109,8 +107,6 @@ impl IndexCall {
 
     fn resized(&self, spec: &Spec, len: usize) -> Result<Spec> {
         Dims::resolve(&[self.dim.try_into().unwrap_or(isize::MAX)], spec.sizes().len())?;
-        let mut resized = spec.clone();
-        resized.shape[self.dim] = len;
-        Ok(resized)
+        Ok(spec.resized(self.dim, len))
     }
 }

@@ -15,7 +15,7 @@ use crate::call::{
 };
 
 /// Counts and positions are I32. Only a plain sum needs neither.
-const MAX_ITEMS: usize = i32::MAX as usize - 1;
+pub(super) const MAX_ITEMS: usize = i32::MAX as usize - 1;
 
 /// Takes a table, values, and indices like those of an [`IndexCall`].
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -114,12 +114,14 @@ impl ReduceCall {
     }
 }
 
-/// A half cannot hold every count.
-fn divide(gradient: DispatchTensor, counts: DispatchTensor) -> Result<DispatchTensor> {
+/// Divides by Int or Float counts, in a type that can hold them.
+pub(super) fn divide(gradient: DispatchTensor, counts: DispatchTensor) -> Result<DispatchTensor> {
     let (dtype, wide) = (gradient.dtype(), accumulator(gradient.dtype(), gradient.dtype()));
     let gradient = cast(gradient, wide)?;
     require_room(&gradient, &[&Spec::of(&gradient); 3])?;
-    cast(Dispatch::float_div(gradient, Dispatch::int_into_float(counts, wide.into())), dtype)
+    let counts =
+        if counts.dtype() == wide { counts } else { Dispatch::int_into_float(counts, wide.into()) };
+    cast(Dispatch::float_div(gradient, counts), dtype)
 }
 
 fn zero_where_positive(

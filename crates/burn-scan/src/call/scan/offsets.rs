@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::algebra::dtype::is_integer;
 use crate::call::family::wrong_count;
 use crate::call::shared::refusal::{Refusal, Result, require};
-use crate::call::{BackwardContext, Family, Gradients, Saves, Spec};
+use crate::call::{BackwardContext, Family, Gradients, Spec};
 
 /// Takes the offsets, and gives a mask of `len` elements that is true where a scan starts afresh.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -38,14 +38,6 @@ impl Family for OffsetsCall {
         require!(chunk != Some(0), "chunks must have 1 element or more");
         require!(dtype.is_bool(), "a mask cannot have dtype {dtype:?}");
         Ok(vec![Spec { shape: Shape::new([len]), dtype }])
-    }
-
-    fn may_reuse_input(&self) -> bool {
-        false
-    }
-
-    fn saves(&self, _inputs: &[Spec], _wanted: &[bool]) -> Saves {
-        Saves::default()
     }
 
     fn backward(&self, _context: BackwardContext) -> Result<Gradients> {

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::call::family::wrong_count;
 use crate::call::shared::refusal::{Result, require};
-use crate::call::{BackwardContext, Call, Dims, Family, Gradients, Saves, Spec};
+use crate::call::{BackwardContext, Call, Dims, Family, Gradients, Spec};
 
 const MAX_WAYS: usize = 64;
 
@@ -49,12 +49,7 @@ impl InterleaveCall {
                 && middle.is_some_and(|steps| steps % self.ways == 0),
             "{len} steps do not fit {self:?}"
         );
-        let describe = |part: StridedSteps| {
-            let mut spec = whole.clone();
-            spec.shape[self.dim] = part.count;
-            spec
-        };
-        Ok(self.parts(len).map(describe).collect())
+        Ok(self.parts(len).map(|part| whole.resized(self.dim, part.count)).collect())
     }
 }
 
@@ -75,14 +70,6 @@ impl Family for InterleaveCall {
         whole.shape[self.dim] = lengths.fold(0, usize::saturating_add);
         require!(self.describe_parts(&whole)? == inputs, "{inputs:?} do not fit {self:?}");
         Ok(vec![whole])
-    }
-
-    fn may_reuse_input(&self) -> bool {
-        false
-    }
-
-    fn saves(&self, _inputs: &[Spec], _wanted: &[bool]) -> Saves {
-        Saves::default()
     }
 
     fn backward(&self, context: BackwardContext) -> Result<Gradients> {

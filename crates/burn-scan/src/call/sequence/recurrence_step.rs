@@ -8,7 +8,7 @@ use crate::algebra::dtype::accumulator;
 use crate::call::scan::offsets::count_segments;
 use crate::call::shared::layout::DimOrder;
 use crate::call::shared::refusal::{Refusal, Result, require};
-use crate::call::{BackwardContext, Dims, Family, Gradients, Saves, Spec, broadcasts};
+use crate::call::{BackwardContext, Dims, Family, Gradients, Spec, broadcasts};
 
 /// On a GPU each cube checks all the offsets, and one unit may have to take every step in turn.
 const MAX_SEGMENTS: usize = 4096;
@@ -67,14 +67,6 @@ impl Family for RecurrenceStepCall {
         let (last, b) = (self.describe_last(inputs)?, self.inputs.name(inputs).b);
         require!(self.suits(b, &last), "`b` of shape {:?} is not a decoding step", b.sizes());
         Ok(vec![Spec { shape: b.shape.clone(), dtype: self.dtype }, last])
-    }
-
-    fn may_reuse_input(&self) -> bool {
-        false
-    }
-
-    fn saves(&self, _inputs: &[Spec], _wanted: &[bool]) -> Saves {
-        Saves::default()
     }
 
     fn backward(&self, _context: BackwardContext) -> Result<Gradients> {

@@ -7,7 +7,7 @@ use super::convert::{cast, reshape, zeros, zeros_beside_empty};
 use super::refusal::{Refusal, Result};
 use crate::algebra::OperatorId;
 use crate::algebra::dtype::accumulator;
-use crate::call::{Call, Dims, IndexAction, IndexCall, IndexRule, ScanCall, Spec};
+use crate::call::{Dims, IndexAction, IndexCall, IndexRule, Run, ScanCall, Spec};
 
 /// The places of the inputs and outputs that a backward rule reads.
 #[derive(Default)]
@@ -30,8 +30,7 @@ pub(crate) struct BackwardContext {
     pub outputs: Vec<Option<DispatchTensor>>,
     /// Each output's gradient, if the loss depends on it. At least one does.
     pub upstream: Gradients,
-    /// Runs a call on the backend of its tensors, without recording it.
-    pub run: fn(&Call, Vec<DispatchTensor>) -> Result<Vec<DispatchTensor>>,
+    pub run: Run,
 }
 
 impl BackwardContext {
@@ -54,38 +53,42 @@ impl BackwardContext {
         self.upstream.get(output).cloned().flatten().map_or_else(|| zeros(spec, any), Ok)
     }
 
-    /// Finishes the `gradients` of the first inputs, where they are wanted. Each is summed over any dims in
-    /// front of its input's own, and over those on which the input was broadcast, and gets the input's type.
+    /// [Sums](sum_to) the `gradients` of the first inputs to their shapes and types, where they are wanted.
     pub fn sum_to_inputs(&self, gradients: Vec<DispatchTensor>) -> Result<Gradients> {
         let finish = |((gradient, spec), wanted): ((DispatchTensor, &Spec), &bool)| {
-            wanted.then(|| self.sum_to(gradient, spec)).transpose()
+            wanted.then(|| sum_to(gradient, spec, self.run)).transpose()
         };
         gradients.into_iter().zip(&self.specs).zip(&self.wanted).map(finish).collect()
     }
+}
 
-    /// Burn's own sums may be tuned to another order in the next run, and may stall in a half type. A
-    /// `cumsum` has a fixed order, and runs in place.
-    fn sum_to(&self, mut gradient: DispatchTensor, spec: &Spec) -> Result<DispatchTensor> {
-        let sizes = gradient.shape();
-        if sizes != spec.shape && sizes.num_elements() == 0 {
-            return zeros_beside_empty(spec.clone(), &gradient, self.run);
-        }
-        let extra = sizes.rank() - spec.shape.rank();
-        let is_summed =
-            |&dim: &usize| sizes[dim] > 1 && (dim < extra || spec.shape[dim - extra] == 1);
-        for dim in (0..sizes.rank()).filter(is_summed) {
-            let wide = accumulator(gradient.dtype(), spec.dtype);
-            let scan =
-                ScanCall { reverse: true, ..ScanCall::new(OperatorId::Sum, Dims::only(dim), wide) };
-            let read = IndexCall { action: IndexAction::Read, dim, rule: IndexRule::default() };
-            let first = zeros(Spec { shape: Shape::new([1]), dtype: DType::I32 }, &gradient)?;
-            let mut inputs = (self.run)(&scan.into(), vec![gradient])?;
-            inputs.push(first);
-            gradient = (self.run)(&read.into(), inputs)?.swap_remove(0);
-        }
-        if extra > 0 {
-            gradient = reshape(gradient, spec.shape.clone());
-        }
-        cast(gradient, spec.dtype)
+/// Sums over any dims in front of those of `spec`, and over those on which it has a size of 1.
+///
+/// Burn's own sums may be tuned to another order in the next run, and may stall in a half type. A
+/// `cumsum` has a fixed order, and runs in place.
+pub(crate) fn sum_to(
+    mut gradient: DispatchTensor,
+    spec: &Spec,
+    run: Run,
+) -> Result<DispatchTensor> {
+    let sizes = gradient.shape();
+    if sizes != spec.shape && sizes.num_elements() == 0 {
+        return zeros_beside_empty(spec.clone(), &gradient, run);
     }
+    let extra = sizes.rank() - spec.shape.rank();
+    let is_summed = |&dim: &usize| sizes[dim] > 1 && (dim < extra || spec.shape[dim - extra] == 1);
+    for dim in (0..sizes.rank()).filter(is_summed) {
+        let wide = accumulator(gradient.dtype(), spec.dtype);
+        let scan =
+            ScanCall { reverse: true, ..ScanCall::new(OperatorId::Sum, Dims::only(dim), wide) };
+        let read = IndexCall { action: IndexAction::Read, dim, rule: IndexRule::default() };
+        let first = zeros(Spec { shape: Shape::new([1]), dtype: DType::I32 }, &gradient)?;
+        let mut inputs = run(&scan.into(), vec![gradient])?;
+        inputs.push(first);
+        gradient = run(&read.into(), inputs)?.swap_remove(0);
+    }
+    if extra > 0 {
+        gradient = reshape(gradient, spec.shape.clone());
+    }
+    cast(gradient, spec.dtype)
 }

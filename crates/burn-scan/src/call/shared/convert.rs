@@ -6,7 +6,7 @@ use burn_core::tensor::{DType, Device, DeviceSettings, Shape, Tensor};
 
 use super::refusal::Result;
 use crate::algebra::dtype::readable_dtypes;
-use crate::call::{Call, IndexAction, IndexCall, IndexRule, Spec, require_room};
+use crate::call::{IndexAction, IndexCall, IndexRule, Run, Spec, require_room};
 
 pub(crate) fn settings(tensor: &DispatchTensor) -> DeviceSettings {
     Device::new(tensor.device()).settings()
@@ -17,10 +17,10 @@ pub(crate) fn position_dtype(tensor: &DispatchTensor) -> DType {
     if settings(tensor).int_dtype == DType::I64.into() { DType::I64 } else { DType::I32 }
 }
 
-pub(crate) fn is_tracked<const D: usize>(tensor: &DispatchTensor) -> bool {
+pub(crate) fn is_tracked(tensor: &DispatchTensor) -> bool {
     #[cfg(feature = "autodiff")]
     if tensor.dtype().is_float() {
-        return Tensor::<D>::from_dispatch(tensor.clone()).is_tracked();
+        return Tensor::<1>::from_dispatch(tensor.clone()).is_tracked();
     }
     false
 }
@@ -28,13 +28,14 @@ pub(crate) fn is_tracked<const D: usize>(tensor: &DispatchTensor) -> bool {
 /// `Tensor::reshape` would read a size of 0 as "keep this dim".
 pub(crate) fn reshape(tensor: DispatchTensor, shape: Shape) -> DispatchTensor {
     match tensor.dtype() {
+        _ if tensor.shape() == shape => tensor,
         DType::Bool(_) => Dispatch::bool_reshape(tensor, shape),
         dtype if dtype.is_float() => Dispatch::float_reshape(tensor, shape),
         _ => Dispatch::int_reshape(tensor, shape),
     }
 }
 
-/// Float or Int zeros on the device of `beside`.
+/// Zeros on the device of `beside`. A Bool tensor must be empty.
 ///
 /// Fusion may join the filling of an empty tensor to a neighbour that has a size of 1 in place of its 0. It
 /// then launches neither, so an empty tensor is never filled.
@@ -43,6 +44,7 @@ pub(crate) fn zeros(spec: Spec, beside: &DispatchTensor) -> Result<DispatchTenso
     require_room(beside, &[&spec; 2])?;
     let (Spec { shape, dtype }, device) = (spec, &beside.device());
     Ok(match (dtype.is_float(), shape.num_elements()) {
+        _ if dtype.is_bool() => Dispatch::bool_empty(shape, device, dtype.into()),
         (true, 0) => Dispatch::float_empty(shape, device, dtype.into()),
         (true, _) => Dispatch::float_zeros(shape, device, dtype.into()),
         (false, 0) => Dispatch::int_empty(shape, device, dtype.into()),
@@ -55,7 +57,7 @@ pub(crate) fn zeros(spec: Spec, beside: &DispatchTensor) -> Result<DispatchTenso
 pub(crate) fn zeros_beside_empty(
     spec: Spec,
     beside: &DispatchTensor,
-    run: impl FnOnce(&Call, Vec<DispatchTensor>) -> Result<Vec<DispatchTensor>>,
+    run: Run,
 ) -> Result<DispatchTensor> {
     let len = spec.shape.num_elements();
     if len == 0 {

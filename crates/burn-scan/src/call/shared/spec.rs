@@ -19,6 +19,13 @@ impl Spec {
         self.shape.as_slice()
     }
 
+    /// The same, with `len` elements along `dim`.
+    pub fn resized(&self, dim: usize, len: usize) -> Self {
+        let mut resized = self.clone();
+        resized.shape[dim] = len;
+        resized
+    }
+
     /// Its size when dense, which may be more than any machine holds.
     pub fn bytes(&self) -> u128 {
         let sizes = self.sizes().iter().map(|&size| size as u128);

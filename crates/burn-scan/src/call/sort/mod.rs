@@ -43,13 +43,8 @@ impl Family for SortCall {
             matches!(position_dtype, DType::I32 | DType::I64),
             "positions cannot have dtype {position_dtype:?}"
         );
-        let mut values = x.clone();
-        values.shape[last] = k;
+        let values = x.resized(last, k);
         Ok(vec![values.clone(), Spec { dtype: position_dtype, ..values }])
-    }
-
-    fn may_reuse_input(&self) -> bool {
-        false
     }
 
     fn saves(&self, _inputs: &[Spec], _wanted: &[bool]) -> Saves {

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::call::family::wrong_count;
 use crate::call::shared::refusal::{Refusal, Result, require};
-use crate::call::{BackwardContext, Dims, Family, Gradients, Saves, Spec};
+use crate::call::{BackwardContext, Dims, Family, Gradients, Spec};
 
 /// Takes a mask. Gives each lane's first `size` positions, padded with -1, and its count.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,14 +33,6 @@ impl Family for NonzeroCall {
             spec
         };
         Ok(vec![resized(size), resized(1)])
-    }
-
-    fn may_reuse_input(&self) -> bool {
-        false
-    }
-
-    fn saves(&self, _inputs: &[Spec], _wanted: &[bool]) -> Saves {
-        Saves::default()
     }
 
     fn backward(&self, _context: BackwardContext) -> Result<Gradients> {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::algebra::dtype::is_integer;
 use crate::call::family::wrong_count;
 use crate::call::shared::refusal::{Refusal, Result, require};
-use crate::call::{BackwardContext, Dims, Family, Gradients, Saves, Spec, broadcasts};
+use crate::call::{BackwardContext, Dims, Family, Gradients, Spec, broadcasts};
 
 /// Takes the sorted lanes, along the last dim, and the values to look for.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -47,14 +47,6 @@ impl Family for SearchCall {
             "positions in a lane of {len} elements cannot have dtype {dtype:?}"
         );
         Ok(vec![Spec { shape: values.shape.clone(), dtype }])
-    }
-
-    fn may_reuse_input(&self) -> bool {
-        false
-    }
-
-    fn saves(&self, _inputs: &[Spec], _wanted: &[bool]) -> Saves {
-        Saves::default()
     }
 
     fn backward(&self, _context: BackwardContext) -> Result<Gradients> {

@@ -280,6 +280,9 @@ pub(super) fn sort_by_row<I: Index>(indices: &[I], rows: usize) -> RowItems {
     let pairs = indices.iter().map(|&index| row(index)).zip(0..).filter(|pair| pair.0 < rows);
     let mut row_items = scratch::with_capacity(indices.len());
     row_items.extend(pairs.clone());
+    if row_items.is_sorted_by_key(|pair| pair.0) {
+        return row_items;
+    }
     if rows > indices.len() {
         // One number compares without a branch, where a pair would not.
         row_items.sort_unstable_by_key(|&(row, item)| (row as u128) << 64 | item as u128);

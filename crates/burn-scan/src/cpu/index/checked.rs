@@ -198,23 +198,10 @@ fn resolve<I: Index>(
         has_bad |= is_bad & !is_ignored;
     }
     if has_bad {
-        find_bad_index::<I>(view, rule, len, simd_level)?;
+        // The indices are read again in the caller's order, so that the error has the first one's position.
+        rule.check(view.integers(simd_level), len)?;
     }
     Ok(has_ignored)
-}
-
-/// Reads the indices again in the caller's order, so that the error has the first one's position.
-#[cold]
-fn find_bad_index<I: Index>(
-    view: &View,
-    rule: IndexRule,
-    len: usize,
-    simd_level: Level,
-) -> Result<()> {
-    let (sizes, signed) = (view.spec.sizes(), view.spec.dtype.is_int());
-    let indices = view.rows::<I>(sizes, simd_level).to_dense();
-    let widen = |index: i64| if signed { index.into() } else { (index as u64).into() };
-    Ok(rule.check(indices.iter().map(|&index| widen(index.into())), len)?)
 }
 
 #[inline(always)]

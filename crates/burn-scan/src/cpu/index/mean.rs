@@ -16,7 +16,7 @@ use crate::call::{Reduce, Reduction, Spec};
 use crate::cpu::View;
 use crate::cpu::memory::output::{Finished, Output, Start};
 use crate::cpu::memory::scratch;
-use crate::cpu::memory::writer::Writer;
+use crate::cpu::memory::writer::narrowed;
 use crate::cpu::parallel::for_each_range;
 use crate::cpu::simd::number::Accumulator;
 
@@ -71,15 +71,7 @@ fn run_as<A: Accumulator, Bits: Addend, I: Index>(
             add(&mut sums);
         }
     }
-    if wide == *spec {
-        return Ok(sums.finish());
-    }
-    let output = Output::over(first, spec, order).map_or_else(|| Output::new(spec, order), Ok)?;
-    // SAFETY: no other thread is at work, and there is a sum for every element.
-    unsafe {
-        Writer::<A>::new(&output, spec.dtype, simd_level).write(0, sums.elements_mut());
-        Ok(output.assume_written())
-    }
+    narrowed::<A>(sums, spec, Some(first), order, simd_level)
 }
 
 /// Has `add` sum the values into `table`, and divides each sum by its count. Where a sum could overflow,

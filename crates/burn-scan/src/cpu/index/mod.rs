@@ -4,6 +4,8 @@ mod add;
 mod blocks;
 mod checked;
 mod counts;
+pub(super) mod edges;
+mod ends;
 mod exact_mean;
 mod mean;
 mod read;

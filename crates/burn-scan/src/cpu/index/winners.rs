@@ -108,26 +108,39 @@ impl<T: Number> Contest<'_, T> {
                             .for_each(|winners| prefetch::row(winners, ahead, width));
                     }
                     let is_first = is_first(&mut self.reached, row);
-                    let challenge = |holder: &mut T, value: T| {
-                        let wins = is_first | beats(reduce, value, *holder);
-                        *holder = select_unpredictable(wins, value, *holder);
-                        wins
-                    };
-                    let holders = &mut self.table[row * width..][..width];
-                    let pairs = holders.iter_mut().zip(&self.values[item * width..][..width]);
-                    let Some(winners) = &mut self.winners else {
-                        pairs.for_each(|(holder, &value)| _ = challenge(holder, value));
-                        continue;
-                    };
-                    let own = winner(item, 1);
-                    for ((holder, &value), winner) in
-                        pairs.zip(&mut winners[row * width..][..width])
-                    {
-                        *winner = select_unpredictable(challenge(holder, value), own, *winner);
-                    }
+                    let columns = row * width..(row + 1) * width;
+                    let winners =
+                        self.winners.as_mut().map(|winners| &mut winners[columns.clone()]);
+                    let values = &self.values[item * width..][..width];
+                    challenge(reduce, &mut self.table[columns], winners, values, item, is_first);
                 }
             },
         );
+    }
+}
+
+/// Sets each of a row's `holders` that the values of `item` beat. The row's first item beats them all.
+#[inline(always)]
+pub(super) fn challenge<T: Number>(
+    reduce: Reduce,
+    holders: &mut [T],
+    winners: Option<&mut [i32]>,
+    values: &[T],
+    item: usize,
+    is_first: bool,
+) {
+    let take = |holder: &mut T, value: T| {
+        let wins = is_first | beats(reduce, value, *holder);
+        *holder = select_unpredictable(wins, value, *holder);
+        wins
+    };
+    let pairs = holders.iter_mut().zip(values);
+    let Some(winners) = winners else {
+        return pairs.for_each(|(holder, &value)| _ = take(holder, value));
+    };
+    let own = winner(item, 1);
+    for ((holder, &value), winner) in pairs.zip(winners) {
+        *winner = select_unpredictable(take(holder, value), own, *winner);
     }
 }
 
@@ -162,7 +175,7 @@ fn beats<T: Number>(reduce: Reduce, later: T, holder: T) -> bool {
 
 /// The number that marks an item as the winner.
 #[inline(always)]
-fn winner(item: usize, columns: usize) -> i32 {
+pub(super) fn winner(item: usize, columns: usize) -> i32 {
     (if columns == 1 { item } else { item / columns }) as i32 + 1
 }
 

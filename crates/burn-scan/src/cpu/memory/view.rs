@@ -131,6 +131,15 @@ impl<'a> View<'a> {
         self.converted(axes, simd_level)
     }
 
+    /// The integers of a tensor of any rank, in row-major order and exactly as they are stored.
+    pub(crate) fn integers(&self, simd_level: Level) -> impl ExactSizeIterator<Item = i128> {
+        let (values, signed) =
+            (self.rows::<i64>(self.spec.sizes(), simd_level).to_dense(), self.spec.dtype.is_int());
+        (0..values.len()).map(move |at| {
+            if signed { values[at].into() } else { values[at].cast_unsigned().into() }
+        })
+    }
+
     /// The lanes along the last dim, where they lie, for each place in `full`'s other dims.
     pub(crate) fn lanes<V: Number>(&self, full: &[usize], simd_level: Level) -> Lanes<'_, V> {
         let (sizes, last) = (self.spec.sizes(), full.len() - 1);

@@ -70,6 +70,28 @@ impl<'a, V: Accumulator> Writer<'a, V> {
     }
 }
 
+/// The initialised `sums`, which are of type `A`, as an output of `spec`. If they must be converted, that output
+/// takes the place of `reused` where it can.
+pub(crate) fn narrowed<A: Accumulator>(
+    mut sums: Output,
+    spec: &Spec,
+    reused: Option<&View>,
+    order: &DimOrder,
+    simd_level: Level,
+) -> Result<Finished> {
+    if spec.dtype == A::DTYPE {
+        return Ok(sums.finish());
+    }
+    let reused = reused.and_then(|input| Output::over(input, spec, order));
+    let output = reused.map_or_else(|| Output::new(spec, order), Ok)?;
+    assert_eq!(sums.elements, output.elements);
+    // SAFETY: no other thread is at work, and there is a sum for every element.
+    unsafe {
+        Writer::<A>::new(&output, spec.dtype, simd_level).write(0, sums.elements_mut());
+        Ok(output.assume_written())
+    }
+}
+
 /// Some columns of some rows of an output whose rows have `pitch` elements.
 #[derive(Clone)]
 pub(crate) struct Region {

@@ -28,6 +28,13 @@ pub(crate) fn row<T>(table: &[T], row: usize, width: usize) {
     }
 }
 
+/// The start of a row, up to where the hardware would take over.
+#[inline(always)]
+pub(crate) fn whole_row<T>(row: &[T]) {
+    let (start, bytes) = (row.as_ptr().addr(), size_of_val(row).min(16 * CACHE_LINE));
+    (start / CACHE_LINE..(start + bytes).div_ceil(CACHE_LINE)).for_each(|at| line(at * CACHE_LINE));
+}
+
 /// The memory of the next tile, which is asked for a little at a time while this tile is computed.
 ///
 /// The hardware only prefetches while a tile is being loaded, and would idle for the rest.

@@ -175,7 +175,9 @@ fn indexing_at_every_simd_level_and_thread_count() {
             assert_one_result(&fixture, &simd_levels(), &[1, 2, 7]);
         }
     }
-    for fixture in Fixture::reductions([2, 50, 37], 200, DType::F32) {
+    for fixture in
+        Fixture::reductions([2, 50, 37], 200, DType::F32).chain(Fixture::edges([50, 2, 37], 200))
+    {
         assert_one_result(&fixture, &simd_levels(), &[1]);
     }
     // Halves, and a table that is mostly untouched.

@@ -3,6 +3,7 @@
 #[cfg(feature = "fusion")]
 pub(crate) mod flat_rows;
 pub(super) mod limits;
+pub(super) mod team;
 pub(super) mod tensor;
 #[cfg(feature = "autotune")]
 pub(super) mod tune;

@@ -10,9 +10,12 @@ use crate::algebra::tree::INDEX_BLOCK as BLOCK;
 
 #[derive(CubeType, CubeLaunch)]
 pub(super) struct Groups {
-    pub keys: Box<[u32]>,
+    /// In sorted order. If they are left out, they are found in the `ends`.
+    keys: Sequence<Box<[u32]>>,
     item_ids: Box<[u32]>,
-    count: usize,
+    /// Only for [edges](super::edges): each one's key and the row that it reads.
+    pub ends: Sequence<Box<[u32]>>,
+    pub count: usize,
     pub rows: usize,
     pub items: usize,
     /// In vectors.
@@ -33,15 +36,23 @@ pub(super) struct Column {
 
 #[cube]
 impl Groups {
+    pub fn key(&self, at: usize) -> usize {
+        if self.keys.len().comptime() > 0 {
+            self.keys[0usize][at] as usize
+        } else {
+            self.ends[0usize][2 * min(self.item_ids[at] as usize, self.count)] as usize
+        }
+    }
+
     /// Whether any index is bad. Those sort last.
     pub fn has_bad_index(&self) -> bool {
-        self.keys[self.count - 1] as usize > self.rows
+        self.key(self.count - 1) > self.rows
     }
 
     /// Whether there is a sorted entry `other`, in the group of entry `at`.
     pub fn in_same_group(&self, at: usize, other: usize) -> bool {
         let inside = min(other, self.count - 1);
-        let mut same = other == inside && self.keys[at] == self.keys[inside];
+        let mut same = other == inside && self.key(at) == self.key(inside);
         if !self.shared {
             same = same && self.lane(at) == self.lane(inside);
         }
@@ -75,6 +86,21 @@ impl Groups {
                 high = middle;
             } else {
                 low = middle + 1;
+            }
+        }
+        low
+    }
+
+    /// How many entries have a key below `key`.
+    pub fn count_below(&self, key: usize) -> usize {
+        let mut low = 0usize;
+        let mut high = self.count;
+        while low < high {
+            let middle = (low + high) / 2;
+            if self.key(middle) < key {
+                low = middle + 1;
+            } else {
+                high = middle;
             }
         }
         low

@@ -1,5 +1,7 @@
 //! Reading, adding and reducing at indices.
 
+mod dot;
+pub(super) mod edges;
 mod fill;
 mod groups;
 mod items;
@@ -11,6 +13,7 @@ mod reduce_unsorted;
 mod total;
 #[cfg(feature = "autotune")]
 pub(super) mod tune;
+mod values;
 
 use burn_cubecl::tensor::CubeTensor;
 
@@ -24,6 +27,7 @@ use crate::call::shared::layout::DimOrder;
 use crate::call::{Dims, IndexAction, IndexCall, IndexRule, ReduceCall, Reduction, Spec};
 use fill::Fill;
 use total::Target;
+use values::Gathered;
 
 /// A table of `[outer, rows, inner]`, and values of `[outer, items, inner]`.
 struct IndexJob<'a> {
@@ -34,6 +38,8 @@ struct IndexJob<'a> {
     /// One index for each item, rather than for each value.
     shared: bool,
     rule: IndexRule,
+    /// If the items are edges, how their values are found.
+    edges: Option<Gathered<'a>>,
     limits: Limits,
 }
 
@@ -58,6 +64,7 @@ impl<'a> IndexJob<'a> {
             },
             shared,
             rule,
+            edges: None,
             limits,
         }
     }
@@ -89,7 +96,9 @@ impl<'a> IndexJob<'a> {
     /// `fill` is what the target's table needs first, unless it is the input itself.
     fn reduce(&self, fill: Option<Fill>, values: &FlatTensor, target: &Target) {
         let tuning = self.limits.tuning;
-        if self.items > tuning.few_items && self.indices.elements() <= tuning.few_indices {
+        // Only the kernel for sorted items can gather its values.
+        let few_items = if self.edges.is_some() { 0 } else { tuning.few_items };
+        if self.items > few_items && self.indices.elements() <= tuning.few_indices {
             log::debug!(target: "burn_scan::plan", "rank sort");
             let sorted = rank_sort::sort(self, fill.as_ref());
             return reduce_sorted::run(self, &sorted, values, target);
@@ -97,7 +106,7 @@ impl<'a> IndexJob<'a> {
         if let Some(fill) = fill {
             fill.run(self.limits);
         }
-        if self.items > tuning.few_items {
+        if self.items > few_items {
             #[cfg(feature = "autotune")]
             let digit_bits = tune::fastest_digit(self);
             #[cfg(not(feature = "autotune"))]

@@ -4,6 +4,7 @@ use cubecl::prelude::*;
 
 use super::IndexJob;
 use super::items::Items;
+use super::values::read_where_won;
 use crate::gpu::arithmetic::poison::marker;
 use crate::gpu::bounds::index_types;
 use crate::gpu::device::limits::cube_dim;
@@ -58,11 +59,7 @@ fn read_rows<E: Numeric, I: Numeric, W: Numeric, N: Size>(
         let mut value = select(key == items.bounds.rows, zeros, Vector::new(marker.get::<E>()));
         if key < items.bounds.rows {
             let flat = items.flat_in_table(slab, key, column);
-            value = table.vector(flat);
-            if winners.len().comptime() > 0 {
-                let has_won = winners[0usize].vector(flat).equal(&Vector::new(item as i32 + 1));
-                value = select_many(has_won, value, zeros);
-            }
+            value = read_where_won::<E, E, N>(table, winners, flat, item);
         }
         output[ABSOLUTE_POS] = value;
     }

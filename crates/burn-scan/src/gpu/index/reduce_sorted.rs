@@ -1,18 +1,19 @@
 //! Reduces each group of sorted items into its row, in a fixed order and without atomics. If
 //! any index is bad, the units poison the whole table instead.
 
-use burn_core::tensor::DType;
 use cubecl::prelude::*;
 
 use super::IndexJob;
 use super::groups::{Column, Groups, GroupsLaunch};
 use super::total::{Table, Target, Total};
+use super::values::Values;
+use crate::algebra::POSITION_BIAS;
 use crate::algebra::tree::INDEX_BLOCK as BLOCK;
 use crate::call::Reduce;
 use crate::gpu::arithmetic::poison::POISONED_BY_UNIT;
 use crate::gpu::device::limits::{UNITS, cube_dim};
 use crate::gpu::device::tensor::{FlatTensor, buffer, scratch, sequence, types};
-use crate::gpu::device::view::FlatView;
+
 use crate::gpu::sort::keys::Sorted;
 
 /// The blocks of a level are stored, by a launch of their own, if a unit could otherwise have to walk through
@@ -20,9 +21,11 @@ use crate::gpu::sort::keys::Sorted;
 const LONGEST_WALK: usize = 4 * BLOCK;
 
 pub(super) fn run(job: &IndexJob, sorted: &Sorted, values: &FlatTensor, target: &Target) {
-    let (count, dtype) = (job.indices.elements(), values.tensor.dtype);
-    let vector = job.vector_size([values, target.table]);
-    let vectors_per_index = values.elements() / vector / count;
+    let (count, dtype, edges) = (job.indices.elements(), values.tensor.dtype, job.edges.as_ref());
+    let vector =
+        edges.map_or_else(|| job.vector_size([values, target.table]), |edges| edges.vector);
+    let table_vectors = target.table.elements() / vector;
+    let vectors_per_index = if job.shared { table_vectors / job.rows } else { 1 };
     let needs_blocks = target.reduction.reduce != Reduce::Last;
     let levels = if needs_blocks { job.items.ilog(BLOCK) as usize } else { 0 };
     let slots = |level: usize| count.div_ceil(BLOCK.pow(level as u32));
@@ -30,16 +33,18 @@ pub(super) fn run(job: &IndexJob, sorted: &Sorted, values: &FlatTensor, target: 
     let stored_levels =
         (0..levels).filter(|&level| job.items / BLOCK.pow(level as u32) > LONGEST_WALK).count();
     let block_vectors = (1..=stored_levels).map(slots).sum::<usize>() * vectors_per_index;
-    let list = |dtype: DType| scratch(values.tensor, block_vectors.max(1) * vector, dtype);
-    let (totals, winners) = (list(wide), target.winners.map(|_| list(DType::I32)));
-    let spills = (target.reduction.reduce == Reduce::Mean).then(|| list(wide));
-    let table_vectors = target.table.elements() / vector;
+    let (has_spills, has_winners) =
+        (target.reduction.reduce == Reduce::Mean, target.winners.is_some());
+    let fields = 1 + usize::from(has_spills || has_winners);
+    let totals = scratch(values.tensor, block_vectors.max(1) * fields * vector, wide);
+    let keys = edges.is_none_or(|edges| !edges.has_no_keys).then_some(&sorted.keys);
 
     // The last launch, for the groups themselves, has a slot for each item as level 0 would.
     for level in (1..=stored_levels).chain([0]) {
         let groups = GroupsLaunch::new(
-            buffer(&sorted.keys),
+            sequence(keys.map(buffer)),
             buffer(&sorted.items),
+            sequence(edges.map(|edges| buffer(edges.ends))),
             count,
             job.rows,
             job.items,
@@ -48,43 +53,45 @@ pub(super) fn run(job: &IndexJob, sorted: &Sorted, values: &FlatTensor, target: 
             job.shared,
             stored_levels,
         );
-        let blocks = BlocksLaunch::new(
-            buffer(&totals),
-            sequence(spills.as_ref().map(buffer)),
-            sequence(winners.as_ref().map(buffer)),
-        );
+        let blocks = BlocksLaunch::new(buffer(&totals), has_spills, has_winners);
+        // Edges may be so many that there could not be a unit for each of their vectors.
+        let by_row = level == 0 && edges.is_some() && job.rows < count;
+        let units = if by_row { table_vectors } else { slots(level) * vectors_per_index };
         let poisoners = if level == 0 { table_vectors.div_ceil(POISONED_BY_UNIT) } else { 0 };
         // SAFETY: sorted entries are read below `count`, each names an item that exists, only rows
         // below `rows` are written, and the blocks have room for each slot of each level.
         unsafe {
             reduce_groups::launch_unchecked(
                 &values.tensor.client,
-                job.limits.grid_of_units(poisoners.max(slots(level) * vectors_per_index)),
+                job.limits.grid_of_units(poisoners.max(units)),
                 cube_dim(),
                 vector,
                 groups,
-                values.view(vector),
+                job.bind_values(values, vector),
                 blocks,
                 target.bind(vector),
                 table_vectors,
                 level,
                 levels,
+                by_row,
                 types([dtype, wide]),
             );
         }
     }
 }
 
-/// At a `level` above 0, reduces the blocks of that level. At level 0, reduces each group.
+/// At a `level` above 0, reduces the blocks of that level. At level 0, reduces each group, with a slot for
+/// each sorted entry or else `by_row`.
 #[cube(launch_unchecked)]
 fn reduce_groups<E: Numeric, A: Numeric, N: Size>(
     groups: &Groups,
-    values: &FlatView<E, N>,
+    values: &Values<E, N>,
     blocks: &mut Blocks<A, N>,
     table: &mut Table<E, N>,
     table_vectors: usize,
     #[comptime] level: usize,
     #[comptime] levels: usize,
+    #[comptime] by_row: bool,
     #[define(E, A)] _types: [ElemType; 2],
 ) {
     if groups.has_bad_index() {
@@ -97,13 +104,19 @@ fn reduce_groups<E: Numeric, A: Numeric, N: Size>(
     }
     // Neighbouring units take neighbouring columns, and then neighbouring slots.
     let width = if groups.shared { groups.inner } else { 1usize.runtime() };
-    let slots = groups.slots(level);
+    let slots = if by_row { groups.rows } else { groups.slots(level) };
     let entry = ABSOLUTE_POS / width;
     let mut slab = entry / slots;
     let size = comptime![BLOCK.pow(level as u32)];
-    let anchor = (entry - slab * slots) * size;
-    let row = groups.keys[anchor] as usize;
-    if slab * width >= groups.vectors_per_index || row == groups.rows {
+    let (slot, reduce) = (entry - slab * slots, comptime![table.reduce]);
+    let mut anchor = slot * size;
+    if by_row {
+        // This is the group's first entry, or its last if that is all that counts.
+        let past = comptime![(reduce == Reduce::Last) as usize];
+        anchor = min(max(groups.count_below(slot + past), past) - past, groups.count - 1);
+    }
+    let row = groups.key(anchor);
+    if slab * width >= groups.vectors_per_index || row == groups.rows || (by_row && row != slot) {
         terminate!();
     }
     let mut place = ABSOLUTE_POS - entry * width;
@@ -112,7 +125,7 @@ fn reduce_groups<E: Numeric, A: Numeric, N: Size>(
         place = groups.lane(anchor) - slab * groups.inner;
     }
     let column = Column { slab, place };
-    let (flat, reduce) = (groups.flat(&column, row, groups.rows), comptime![table.reduce]);
+    let flat = groups.flat(&column, row, groups.rows);
 
     if level > 0 {
         // Reduces the block that covers this slot's entry, if the group holds all of it. Such a
@@ -152,14 +165,15 @@ fn reduce_groups<E: Numeric, A: Numeric, N: Size>(
     }
 }
 
-/// The blocks that are stored.
+/// The blocks that are stored. Each total may be followed by its spills or its winners, since a kernel that gathers
+/// its values could bind no more buffers.
 #[derive(CubeType, CubeLaunch)]
 struct Blocks<A: Numeric, N: Size> {
     totals: Box<[Vector<A, N>]>,
-    /// Only for a mean.
-    spills: Sequence<Box<[Vector<A, N>]>>,
-    /// Only if the call keeps its winners.
-    winners: Sequence<Box<[Vector<i32, N>]>>,
+    #[cube(comptime)]
+    has_spills: bool,
+    #[cube(comptime)]
+    has_winners: bool,
 }
 
 #[cube]
@@ -168,27 +182,16 @@ impl<A: Numeric, N: Size> Blocks<A, N> {
     fn get<E: Numeric>(
         &self,
         groups: &Groups,
-        values: &FlatView<E, N>,
+        values: &Values<E, N>,
         at: usize,
         column: &Column,
         #[comptime] level: usize,
         #[comptime] reduce: Reduce,
     ) -> Total<A, N> {
         if level == 0 {
-            let item = groups.item(at);
-            let value = values.vector(groups.flat(column, item, groups.items));
-            Total::<A, N>::of_item::<E>(value, item, reduce)
+            values.get::<A>(groups, at, column, reduce)
         } else if comptime![level <= groups.stored_levels] {
-            let block = groups.block(at, column, level);
-            let mut spills = Vector::new(A::from_int(0));
-            if self.spills.len().comptime() > 0 {
-                spills = self.spills[0usize][block];
-            }
-            let mut winners = Vector::new(0i32);
-            if self.winners.len().comptime() > 0 {
-                winners = self.winners[0usize][block];
-            }
-            Total::<A, N> { values: self.totals[block], spills, winners }
+            self.load(groups.block(at, column, level))
         } else {
             self.reduce::<E>(groups, values, at, column, level, reduce)
         }
@@ -197,7 +200,7 @@ impl<A: Numeric, N: Size> Blocks<A, N> {
     fn reduce<E: Numeric>(
         &self,
         groups: &Groups,
-        values: &FlatView<E, N>,
+        values: &Values<E, N>,
         start: usize,
         column: &Column,
         #[comptime] level: usize,
@@ -212,13 +215,37 @@ impl<A: Numeric, N: Size> Blocks<A, N> {
         total
     }
 
-    fn store(&mut self, block: usize, total: &Total<A, N>) {
-        self.totals[block] = total.values;
-        if self.spills.len().comptime() > 0 {
-            self.spills.index_mut(0usize)[block] = total.spills;
+    fn load(&self, block: usize) -> Total<A, N> {
+        let (at, element) = (
+            block * comptime![1 + (self.has_spills || self.has_winners) as usize],
+            elem_type_of::<A>(),
+        );
+        let mut total = Total::<A, N>::empty();
+        total.values = self.totals[at];
+        if self.has_spills {
+            total.spills = self.totals[at + 1];
+        } else if comptime![self.has_winners && element.is_float() && element.size() == 4] {
+            total.winners =
+                Vector::<i32, N>::reinterpret(self.totals[at + 1]) - Vector::new(POSITION_BIAS);
+        } else if self.has_winners {
+            total.winners = Vector::cast_from(self.totals[at + 1]);
         }
-        if self.winners.len().comptime() > 0 {
-            self.winners.index_mut(0usize)[block] = total.winners;
+        total
+    }
+
+    fn store(&mut self, block: usize, total: &Total<A, N>) {
+        let (at, element) = (
+            block * comptime![1 + (self.has_spills || self.has_winners) as usize],
+            elem_type_of::<A>(),
+        );
+        self.totals[at] = total.values;
+        if self.has_spills {
+            self.totals[at + 1] = total.spills;
+        } else if comptime![self.has_winners && element.is_float() && element.size() == 4] {
+            self.totals[at + 1] =
+                Vector::<A, N>::reinterpret(total.winners + Vector::new(POSITION_BIAS));
+        } else if self.has_winners {
+            self.totals[at + 1] = Vector::cast_from(total.winners);
         }
     }
 }

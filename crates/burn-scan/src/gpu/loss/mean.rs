@@ -6,6 +6,7 @@ use cubecl::prelude::*;
 use crate::algebra::dtype::MEAN_SCALE;
 use crate::gpu::arithmetic::opaque::{is_infinite, opaque};
 use crate::gpu::device::limits::{Limits, UNITS, cube_dim};
+use crate::gpu::device::team::sum_team;
 use crate::gpu::device::tensor::{buffer, element, scratch, sizes};
 
 /// A term is a loss, that loss times [`MEAN_SCALE`], the number of rows that it counts, and padding. The
@@ -58,17 +59,7 @@ fn sum_terms<A: Float>(
     for at in range_stepped(first + unit, min(first + TERMS_IN_CUBE, count), UNITS) {
         total += terms[at];
     }
-    let mut shared = Shared::<[Vector<A, Const<TERM>>]>::new_slice(UNITS);
-    shared[unit] = total;
-    #[unroll]
-    for level in 0..comptime![UNITS.ilog2() as usize] {
-        let half = comptime![UNITS >> (level + 1)];
-        sync_cube();
-        if unit < half {
-            total += shared[unit + half];
-            shared[unit] = total;
-        }
-    }
+    let total = sum_team::<A, Const<TERM>>(total, UNITS);
     if unit == 0 {
         if is_last {
             let (sum, rows) = (total.extract(0usize), total.extract(2usize));

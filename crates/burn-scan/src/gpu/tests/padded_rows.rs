@@ -138,6 +138,7 @@ fn attention_and_convolution_skip_the_padding() {
 #[test]
 #[ignore = "needs a GPU"]
 fn indexing_skips_the_padding() {
+    Fixture::edges([7, 2, 12], 300).iter().for_each(assert_close);
     // Without a sort, with a sort by rank, and with a radix sort.
     for (items, columns) in [(9, 5), (300, 12), (9000, 3)] {
         let won = Fixture::index(IndexAction::ReadWon, [2, 7, columns], items, DType::F32);

@@ -1,8 +1,10 @@
 //! Reading, adding and reducing at indices.
 
 mod check;
+mod edges;
 mod elements;
 mod options;
+mod parts;
 mod reduce;
 mod select;
 mod slices;
@@ -11,8 +13,10 @@ mod take;
 use burn_core::tensor::{Int, Tensor, kind::Basic};
 
 pub use check::{check_indices, check_indices_async};
+pub use edges::{Edges, gather_reduce};
 pub use elements::{gather, scatter_add};
 pub use options::Indexing;
+pub use parts::{split, unbind};
 pub use reduce::{index_reduce, scatter_reduce};
 pub use select::{SelectIndex, select};
 pub use slices::{index_add, index_select};
@@ -47,7 +51,7 @@ fn write<const D: usize, const I: usize, K: Basic>(
 ) -> Tensor<D, K> {
     let dim = or_panic(function, resolve_dim(dim, D));
     let mut inputs = Vec::from(x_and_values.map(Tensor::into_dispatch));
-    let winners = reduction.reduce.selects() && inputs.iter().any(is_tracked::<D>);
+    let winners = reduction.reduce.selects() && inputs.iter().any(is_tracked);
     inputs.push(indices.into_dispatch());
     let output = run_one(&Call::Reduce(ReduceCall { reduction, dim, rule, winners }), inputs);
     Tensor::from_dispatch(or_panic(function, output))

@@ -61,7 +61,8 @@ fn host_index(index: i128, len: usize, device: &Device) -> Result<Tensor<1, Int>
 ///
 /// # Gradient
 ///
-/// The upstream gradient at `index`, and zeros elsewhere.
+/// The upstream gradient at `index`, and zeros elsewhere. That is a whole tensor for each call, so in place of a
+/// loop over the indices use [`unbind`](crate::unbind).
 ///
 /// # Panics
 ///

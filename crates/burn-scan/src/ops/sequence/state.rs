@@ -80,7 +80,7 @@ fn recur<const D: usize>(
     let positions = position_dtype(&inputs[0]);
     let last = call.describe_last(&Vec::from_iter(inputs.iter().map(Spec::of)))?;
     require_one_device(&inputs)?;
-    if call.suits(&spec, &last) && !inputs.iter().any(is_tracked::<D>) {
+    if call.suits(&spec, &last) && !inputs.iter().any(is_tracked) {
         return run(&call.into(), inputs).map(pair);
     }
     // Nothing else may hold `b` if it is to be scanned in place.

@@ -2,6 +2,7 @@
 
 pub(crate) mod nonzero;
 pub(crate) mod search;
+pub(crate) mod unique;
 
 use burn_core::tensor::{AsIndex, Int, Tensor, kind::Numeric};
 
