@@ -269,7 +269,9 @@ fn no_pass_holds_a_row_for_each_edge(device: &Device) {
         };
         for reduce in [Reduce::Mean, Reduce::Max] {
             // The first call also starts the threads.
-let [_, bytes] = [(); 2].map(|()| bytes_taken(device, leaves, |x| graph.fused(&x, reduce).sum().backward()));
+            let [_, bytes] = [(); 2].map(|()| {
+                bytes_taken(device, leaves, |x| graph.fused(&x, reduce).sum().backward())
+            });
             assert!(bytes < edges * width * 4 / 4, "{reduce:?} takes {bytes} bytes");
         }
     });

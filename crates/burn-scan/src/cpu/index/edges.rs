@@ -1,7 +1,6 @@
 //! Reduces the rows that edges read. The edges are sorted by the row that they enter, and each row is then reduced
 //! as in a reduction at indices.
 
-use std::borrow::Cow;
 use std::hint::select_unpredictable;
 
 use burn_core::tensor::DType;
@@ -10,22 +9,27 @@ use fearless_simd::Level;
 use super::add::sort_by_row;
 use super::blocks::{Addend, BlockSums, add_row};
 use super::ends::{Rows, resolve};
+use super::messages::{Messages, Scratch};
 use super::rows::within;
-use super::winners::{challenge, winner};
+use super::winners::challenge;
+use crate::algebra::Value;
 use crate::algebra::dtype::MEAN_SCALE;
 use crate::algebra::tree::INDEX_BLOCK;
 use crate::call::shared::layout::DimOrder;
 use crate::call::shared::refusal::Result;
 use crate::call::{EdgePass, EdgesCall, Reduce, Spec};
-use crate::cpu::memory::output::{Finished, Output};
+use crate::cpu::memory::output::{Finished, Output, Start};
 use crate::cpu::memory::scratch;
 use crate::cpu::memory::writer::narrowed;
 use crate::cpu::parallel::{for_each_piece, items_per_task, threads_for};
 use crate::cpu::simd::number::Accumulator;
+use crate::cpu::simd::prefetch;
 use crate::cpu::{View, vectorized};
 
 /// How many edges ahead a row is asked for, to cover the wait for memory.
-const EDGES_AHEAD: usize = 4;
+const EDGES_AHEAD: usize = 8;
+/// An edge's own numbers lie anywhere too, and must have come before its row can be asked for.
+const ENDS_AHEAD: usize = 3 * EDGES_AHEAD;
 
 pub(crate) fn run(
     call: &EdgesCall,
@@ -46,17 +50,30 @@ fn run_as<A: Accumulator + Addend>(
     let inputs = call.name(inputs).expect("a checked call");
     let [sources, targets] = &resolve(call, &inputs, simd_level)?;
     let (order, edges) = (DimOrder::rows(specs[0].sizes()), sources.len());
-    let mut output = Output::zeroed(&Spec { dtype: A::DTYPE, ..specs[0].clone() }, &order)?;
+    let wide = Spec { dtype: A::DTYPE, ..specs[0].clone() };
+    // Zeros that few edges reach are best never written.
+    let mut output = match 4 * edges < wide.shape[0] {
+        true => Output::zeroed(&wide, &order)?,
+        false => Output::new(&wide, &order)?.in_blocks(
+            &Start::<A>::Zeros,
+            usize::MAX,
+            || (),
+            |(), _, _| (),
+        ),
+    };
     let mut winners = specs.get(1).map(|spec| Output::zeroed(spec, &order)).transpose()?;
 
     let is_forward = matches!(call.pass, EdgePass::Forward { .. });
     let (from, to) = if is_forward { (sources, targets) } else { (targets, sources) };
     let weights = inputs.weights.filter(|_| inputs.upstream.is_none());
+    let heads =
+        inputs.weights.and_then(|weights| weights.spec.sizes().get(1).copied()).unwrap_or(1);
     let messages = Messages::<A> {
         table: Rows::new(inputs.upstream.unwrap_or(inputs.x), edges, simd_level),
         from,
         weights: weights.map(|weights| weights.rows(weights.spec.sizes(), simd_level).to_dense()),
-        heads: inputs.weights.and_then(|weights| weights.spec.sizes().get(1).copied()).unwrap_or(1),
+        heads,
+        head_width: inputs.x.spec.sizes()[1..].iter().product::<usize>() / heads.max(1),
         winners: inputs.winners.map(|winners| Rows::new(winners, edges, simd_level)),
         simd_level,
     };
@@ -77,59 +94,7 @@ fn run_as<A: Accumulator + Addend>(
     Ok([output].into_iter().chain(winners.map(Output::finish)).collect())
 }
 
-/// What each edge carries: the row of `table` that it comes `from`, where it has won, times its weights.
-struct Messages<'a, A: Clone> {
-    table: Rows<'a, A>,
-    from: &'a [i32],
-    weights: Option<Cow<'a, [A]>>,
-    heads: usize,
-    winners: Option<Rows<'a, i32>>,
-    simd_level: Level,
-}
-
-/// One thread's rows of working memory.
-struct Scratch<A> {
-    read: Vec<A>,
-    winners: Vec<i32>,
-    won: Vec<A>,
-    weighted: Vec<A>,
-}
-
 impl<A: Accumulator + Addend> Messages<'_, A> {
-    fn scratch(&self) -> Scratch<A> {
-        let [read, won, weighted] = [(); 3].map(|()| scratch::zeroed(self.table.width));
-        Scratch { read, winners: scratch::zeroed(self.table.width), won, weighted }
-    }
-
-    #[inline(always)]
-    fn prefetch(&self, edge: usize) {
-        self.table.prefetch(self.from[edge] as usize);
-        self.winners.iter().for_each(|winners| winners.prefetch(self.from[edge] as usize));
-    }
-
-    #[inline(always)]
-    fn get<'b>(&'b self, edge: usize, scratch: &'b mut Scratch<A>) -> &'b [A] {
-        let Scratch { read, winners: own_winners, won, weighted } = scratch;
-        let mut row = self.table.get(self.from[edge] as usize, read);
-        if let Some(winners) = &self.winners {
-            let winners = winners.get(self.from[edge] as usize, own_winners);
-            for ((won, &value), &holder) in won.iter_mut().zip(row).zip(winners) {
-                *won = select_unpredictable(holder == winner(edge, 1), value, A::zeroed());
-            }
-            row = won;
-        }
-        let Some(weights) = &self.weights else { return row };
-        let width = row.len() / self.heads;
-        for (head, &weight) in weights[edge * self.heads..][..self.heads].iter().enumerate() {
-            for (weighted, value) in
-                weighted[head * width..][..width].iter_mut().zip(&row[head * width..])
-            {
-                *weighted = value.times(weight);
-            }
-        }
-        weighted
-    }
-
     /// Reduces the messages into the rows of `output`, which are zeros, that they go `to`. `winners` may be empty.
     fn reduce(&self, reduce: Reduce, to: &[i32], output: &mut [A], winners: &mut [i32]) {
         let (width, rows) = (self.table.width, output.len() / self.table.width);
@@ -144,7 +109,8 @@ impl<A: Accumulator + Addend> Messages<'_, A> {
             scratch,
             |(scratch, sums), task, (output, mut winners)| {
                 let entries = &sorted[within(&sorted, &(task * batch..(task + 1) * batch))];
-                let mut ahead = entries.iter().skip(EDGES_AHEAD);
+                let [mut ahead, mut further] =
+                    [EDGES_AHEAD, ENDS_AHEAD].map(|skipped| entries.iter().skip(skipped));
                 vectorized(
                     self.simd_level,
                     #[inline(always)]
@@ -157,7 +123,29 @@ impl<A: Accumulator + Addend> Messages<'_, A> {
                                 sums.start(0, group.len(), row);
                             }
                             for &(_, edge) in group {
-                                ahead.next().inspect(|entry| self.prefetch(entry.1));
+                                if let Some(&(_, edge)) = further.next() {
+                                    prefetch::whole_row(self.from, edge, 1);
+                                    self.weights.iter().for_each(|weights| {
+                                        prefetch::whole_row(weights, edge, self.heads)
+                                    });
+                                }
+                                if let Some(&(_, edge)) = ahead.next() {
+                                    self.prefetch(edge);
+                                }
+                                // Most products go straight into their sum.
+                                if let (Some(weights), None, false) =
+                                    (&self.weights, &self.winners, has_blocks || reduce.selects())
+                                {
+                                    let from =
+                                        self.table.get(self.from[edge] as usize, &mut scratch.read);
+                                    self.weigh(
+                                        from,
+                                        &weights[edge * self.heads..],
+                                        row,
+                                        Value::plus,
+                                    );
+                                    continue;
+                                }
                                 let message = self.get(edge, scratch);
                                 if reduce.selects() {
                                     let winners = winners
@@ -214,7 +202,7 @@ impl<A: Accumulator + Addend> Messages<'_, A> {
     /// of `x` at its source.
     fn dot(&self, x: &Rows<A>, sources: &[i32], rows: usize, output: &mut [A]) {
         let (width, edges) = (self.table.width, sources.len());
-        let (batch, head_width) = (items_per_task(edges, width), width / self.heads);
+        let (batch, head_width) = (items_per_task(edges, width), self.head_width);
         let scratch = || (self.scratch(), scratch::zeroed::<A>(width));
         for_each_piece(
             output.chunks_mut(batch * self.heads),

@@ -85,12 +85,8 @@ impl<'a, T: Number> Rows<'a, T> {
 
     #[inline(always)]
     pub fn prefetch(&self, row: usize) {
-        if let Some(row) = self
-            .dense
-            .as_ref()
-            .and_then(|dense| dense.get(row * self.width..(row + 1) * self.width))
-        {
-            prefetch::whole_row(row);
+        if let Some(dense) = &self.dense {
+            prefetch::whole_row(dense, row, self.width);
         }
     }
 }

@@ -8,6 +8,7 @@ pub(super) mod edges;
 mod ends;
 mod exact_mean;
 mod mean;
+mod messages;
 mod read;
 mod rows;
 mod winners;

@@ -8,11 +8,18 @@ pub(crate) const ROWS_AHEAD: usize = 16;
 
 #[inline(always)]
 fn line(address: usize) {
+    line_into::<false>(address);
+}
+
+#[inline(always)]
+fn line_into<const NEAREST_CACHE: bool>(address: usize) {
     #[cfg(target_arch = "x86_64")]
     {
-        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T1, _mm_prefetch};
+        let prefetch =
+            if NEAREST_CACHE { _mm_prefetch::<_MM_HINT_T0> } else { _mm_prefetch::<_MM_HINT_T1> };
         // SAFETY: a prefetch is only a hint, and never faults.
-        unsafe { _mm_prefetch::<_MM_HINT_T1>(std::ptr::without_provenance(address)) }
+        unsafe { prefetch(std::ptr::without_provenance(address)) }
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;
@@ -28,11 +35,18 @@ pub(crate) fn row<T>(table: &[T], row: usize, width: usize) {
     }
 }
 
-/// The start of a row, up to where the hardware would take over.
+/// A row that is about to be read, up to where the hardware would take over.
 #[inline(always)]
-pub(crate) fn whole_row<T>(row: &[T]) {
-    let (start, bytes) = (row.as_ptr().addr(), size_of_val(row).min(16 * CACHE_LINE));
-    (start / CACHE_LINE..(start + bytes).div_ceil(CACHE_LINE)).for_each(|at| line(at * CACHE_LINE));
+pub(crate) fn whole_row<T>(table: &[T], row: usize, width: usize) {
+    let start = table.as_ptr().wrapping_add(row * width).addr();
+    let (mut at, end) = (
+        start / CACHE_LINE * CACHE_LINE,
+        start.wrapping_add((width * size_of::<T>()).min(16 * CACHE_LINE)),
+    );
+    while at < end {
+        line_into::<true>(at);
+        at += CACHE_LINE;
+    }
 }
 
 /// The memory of the next tile, which is asked for a little at a time while this tile is computed.
