@@ -69,6 +69,16 @@ fn pytorch_losses() {
         -gather(x(), Indexing::along(1).ignore(-100), labels.unsqueeze_dim(1)),
         &[-1., 0.],
     );
+
+    let (identity, labels) = (Tensor::eye(3, &flex()), ints::<1>([0, -100], &flex()));
+    assert_close(
+        &values(linear_cross_entropy(x(), identity.transpose(), None, labels, ignoring)),
+        &[-first],
+        1e-6,
+        &"",
+    );
+    let found = gather_log_softmax(x(), -1, ints::<1>([2, 1], &flex()).unsqueeze_dim(1));
+    assert_close(&values(found.chosen), &[third, second], 1e-6, &"");
 }
 
 #[test]

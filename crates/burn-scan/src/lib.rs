@@ -24,8 +24,10 @@
 //! | Adding and reducing at indices | [`index_add`], [`scatter_add`], [`index_reduce`], [`scatter_reduce`] |
 //! | Their options | [`Indexing`] |
 //! | Graphs, embedding bags and sparse products, along [`Edges`] | [`gather_reduce`] |
-//! | The loss of a classifier, with the options of [`CrossEntropy`] | [`cross_entropy`] |
+//! | The loss of a classifier, with the options of [`CrossEntropy`] | [`cross_entropy`], [`linear_cross_entropy`] |
+//! | Log-probabilities and the entropy | [`gather_log_softmax`] |
 //! | Sorting and searching | [`sort`], [`topk`], [`unique`], [`nonzero_along`], [`searchsorted`] |
+//! | Modules to use in place of Burn's | [`modules`] |
 //! | Our kernels under Burn's own operators, on a GPU | [`install`] |
 //!
 //! # Features
@@ -98,6 +100,8 @@ pub use ops::index::{
     unbind,
 };
 pub use ops::install::{InstallError, install};
+pub use ops::loss::linear::linear_cross_entropy;
+pub use ops::loss::log_probs::{LogProbs, gather_log_softmax};
 pub use ops::loss::{CrossEntropy, cross_entropy};
 pub use ops::scan::{
     Scan, cummax, cummax_with_indices, cummin, cummin_with_indices, cumprod, cumsum,
@@ -111,6 +115,22 @@ pub use ops::sort::nonzero::nonzero_along;
 pub use ops::sort::search::{Side, searchsorted};
 pub use ops::sort::unique::unique;
 pub use ops::sort::{Order, sort, topk};
+
+/// Modules with the fields, methods, records and results of those in `burn::nn`, so that a port changes one import.
+///
+/// ```
+/// use burn::tensor::{Device, Tensor};
+/// use burn_scan::modules::{CrossEntropyLossConfig, EmbeddingConfig};
+///
+/// let device = Device::flex();
+/// let logits = EmbeddingConfig::new(10, 4).init(&device).forward(Tensor::from_ints([[7, 0]], &device));
+/// let loss = CrossEntropyLossConfig::new().with_pad_tokens(Some(vec![0])).init(&device);
+/// assert!(loss.forward(logits.flatten(0, 1), Tensor::from_ints([3, 0], &device)).into_scalar::<f32>() > 0.);
+/// ```
+pub mod modules {
+    pub use crate::ops::index::module::{Embedding, EmbeddingConfig};
+    pub use crate::ops::loss::module::{CrossEntropyLoss, CrossEntropyLossConfig};
+}
 
 /// Stands for the tests under `gpu`, so that they are reported as ignored where they are not built.
 #[cfg(not(feature = "_gpu-tests"))]

@@ -27,7 +27,8 @@ pub fn table() -> Vec<Entry> {
     table.extend(
         selections().into_iter().chain(reductions()).chain(checks()).chain(losses()).chain(sorts()),
     );
-    table.extend(along_edges().into_iter().chain(parts()).chain([distinct()]));
+    table.extend(along_edges().into_iter().chain(parts()).chain([distinct(), log_probs()]));
+    table.extend(linear_losses());
     table
 }
 
@@ -555,6 +556,63 @@ fn losses() -> [Entry; 2] {
         );
         Entry { needs_steps: true, ..entry }
     })
+}
+
+/// The sizes are the width, the classes and half of the rows, which come in chunks of two or of the width.
+fn linear_losses() -> [Entry; 2] {
+    [MEAN, SMOOTH_ROWS].map(|case| {
+        let draw = |[width, classes, half]: Sizes, random: &mut Random| {
+            let labels = random.integers([2 * half + 1], -1..classes as i64);
+            vec![
+                Array::floats(random.signed([2 * half + 1, width])),
+                Array::floats(random.signed([width, classes])),
+                Array::floats(random.signed([classes])),
+                Array::ints(labels.map(|label| if label < 0. { IGNORED as f64 } else { label })),
+            ]
+        };
+        let call = move |x: &mut Inputs| {
+            force::limit_logits(0);
+            one(linear_cross_entropy(x.next(), x.next(), Some(x.next()), x.next(), case.options()))
+        };
+        let reference = move |x: &[Array]| {
+            let (rows, weight) = (x[0].host::<2>(), x[1].host::<2>());
+            let logit = |[row, class]: [usize; 2]| {
+                x[2].values[class]
+                    + (0..rows.shape[1])
+                        .map(|at| rows.at([row, at]) * weight.at([at, class]))
+                        .sum::<f64>()
+            };
+            let shape = [rows.shape[0], weight.shape[1]];
+            let [values, _] = case
+                .by_loop(&Host { shape, values: places(shape).map(logit).collect() }, &x[3].host());
+            vec![Array::floats(Host { shape: [values.len()], values })]
+        };
+        Entry {
+            needs_steps: true,
+            work: Work::Composed,
+            ..Entry::new("linear_cross_entropy", case, draw, call, reference)
+        }
+    })
+}
+
+/// The length is the number of classes, and each lane has three indices.
+fn log_probs() -> Entry {
+    let entry = Entry::new(
+        "gather_log_softmax",
+        (),
+        |sizes @ [outer, classes, inner], random| {
+            vec![
+                Array::floats(random.signed(sizes)),
+                Array::ints(random.integers([outer, 3, inner], -1..classes as i64)),
+            ]
+        },
+        |x| {
+            let found = gather_log_softmax(x.float::<3>(), Indexing::along(1).ignore(-1), x.next());
+            vec![found.chosen.into(), found.log_sum_exp.into(), found.entropy.into()]
+        },
+        |x| crate::loss::log_probs::by_loop(&x[0].host(), &x[1].host()).map(Array::floats).into(),
+    );
+    Entry { needs_steps: true, ..entry }
 }
 
 /// For each lane along dim 1, the `size` numbers that `choose` makes of it.

@@ -15,9 +15,9 @@ pub struct Case {
 }
 
 pub const MEAN: Case = Case { smoothing: 0., per_row: false };
-const ROWS: Case = Case { smoothing: 0., per_row: true };
+pub const ROWS: Case = Case { smoothing: 0., per_row: true };
 pub const SMOOTH_ROWS: Case = Case { smoothing: 0.1, per_row: true };
-const CASES: [Case; 4] = [MEAN, ROWS, Case { smoothing: 0.25, per_row: false }, SMOOTH_ROWS];
+pub const CASES: [Case; 4] = [MEAN, ROWS, Case { smoothing: 0.25, per_row: false }, SMOOTH_ROWS];
 
 impl Case {
     pub fn options(self) -> CrossEntropy {
@@ -133,6 +133,9 @@ fn every_shape_matches_a_loop(device: &Device) {
         [9000, 2],
         [7, 3],
         [8, 10],
+        [150, 17],
+        [70, 32],
+        [5, 33],
         [6, 64],
         [4, 1001],
         [2, 4100],

@@ -40,7 +40,8 @@ unsafe impl GlobalAlloc for Rationed {
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        if let Some(room) = room_for(layout) { ROOM.set(Some(room + layout.size()));
+        if let Some(room) = room_for(layout) {
+            ROOM.set(Some(room + layout.size()));
         }
         // SAFETY: the block came from `System`, with this layout.
         unsafe { System.dealloc(block, layout) }

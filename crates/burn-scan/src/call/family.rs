@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use super::shared::refusal::{Refusal, Result, require};
 use super::{
     AttentionCall, BackwardContext, CheckOffsetsCall, ConvolutionCall, CrossEntropyCall, EdgesCall,
-    Gradients, IndexCall, InterleaveCall, NonzeroCall, OffsetsCall, RecurrenceStepCall, ReduceCall,
-    Saves, ScanCall, SearchCall, SelectiveCall, SortCall, Spec,
+    Gradients, IndexCall, InterleaveCall, LogProbsCall, NonzeroCall, OffsetsCall,
+    RecurrenceStepCall, ReduceCall, Saves, ScanCall, SearchCall, SelectiveCall, SortCall, Spec,
 };
 
 /// All that dispatch, autodiff, Fusion and a remote server need to know of a kind of call.
@@ -117,6 +117,7 @@ register! {
     Sort(SortCall),
     Nonzero(NonzeroCall),
     Edges(EdgesCall),
+LogProbs(LogProbsCall),
 }
 
 pub(super) fn wrong_count(inputs: &[Spec]) -> Refusal {

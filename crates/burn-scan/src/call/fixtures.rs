@@ -7,8 +7,9 @@ use crate::algebra::OperatorId;
 use crate::algebra::dtype::integer_range;
 use crate::call::{
     AttentionCall, AttentionInputs, Call, ConvolutionCall, ConvolutionInputs, CrossEntropyCall,
-    Dims, EdgePass, EdgesCall, Ignored, IndexAction, IndexCall, IndexRule, Reduce, ReduceCall,
-    Reduction, ScanCall, SelectiveCall, SelectiveInputs, SequenceModel, Sequences, SortCall, Spec,
+    Dims, EdgePass, EdgesCall, Ignored, IndexAction, IndexCall, IndexRule, LogProbsCall, Reduce,
+    ReduceCall, Reduction, ScanCall, SelectiveCall, SelectiveInputs, SequenceModel, Sequences,
+    SortCall, Spec,
 };
 
 pub(crate) struct Fixture {
@@ -217,8 +218,28 @@ impl Fixture {
         ]
     }
 
+    /// The log-probabilities of two classes in each row of `[rows, classes]`, and the call for their gradient.
+    pub fn log_probs(shape: [usize; 2]) -> [Self; 2] {
+        let call = LogProbsCall { rule: IndexRule::default(), upstream: None };
+        let picks = [shape[0], 2];
+        let indices = noise(&picks, 1).map(|value| (value * shape[1] as f32) as i32);
+        let inputs = vec![values(&shape, 0, DType::F32), TensorData::new(indices.collect(), picks)];
+        let forward = Self { call: call.into(), inputs };
+        let saved =
+            [3, 0, 1, 2].map(|output| values(forward.outputs()[output].sizes(), 2, DType::F32));
+        let inputs = [&forward.inputs[..], &saved].concat();
+        [forward, Self { call: LogProbsCall { upstream: Some([true; 3]), ..call }.into(), inputs }]
+    }
+
     /// Attention under the rule with the most inputs, on packed sequences, and the call for its gradient.
-    pub fn attention([len, value_heads, keys, columns]: [usize; 4]) -> [Self; 2] {
+    pub fn attention(sizes: [usize; 4]) -> [Self; 2] {
+        Self::packed_attention(sizes, &[0, 3, sizes[0] as i32 / 2])
+    }
+
+    pub fn packed_attention(
+        [len, value_heads, keys, columns]: [usize; 4],
+        offsets: &[i32],
+    ) -> [Self; 2] {
         // Small keys and gates near 1 keep the state in range.
         let small = |shape: [usize; 4], seed: u64| {
             TensorData::new(
@@ -226,14 +247,14 @@ impl Fixture {
                 shape,
             )
         };
-        let state = values(&[2, value_heads, keys, columns], 0, DType::F32);
+        let state = values(&[offsets.len() - 1, value_heads, keys, columns], 0, DType::F32);
         let named = AttentionInputs {
             q: small([1, len, 1, keys], 1),
             k: small([1, len, 1, keys], 2),
             v: values(&[1, len, value_heads, columns], 3, DType::F32),
             log_decay: Some(small([1, len, value_heads, keys], 4)),
             beta: Some(values(&[1, len, value_heads, 1], 5, DType::F32)),
-            sequences: Sequences::new(Some(state), Some([0, 3, len as i32 / 2].into()), None),
+            sequences: Sequences::new(Some(state), Some(offsets.into()), None),
         };
         let (given, inputs) = named.pack();
         Self::both_passes(AttentionCall { scale: 0.5, inputs: given }, inputs)

@@ -21,7 +21,11 @@ pub use index::reduction::{Reduce, Reduction};
 pub use index::rule::IndexError;
 pub(crate) use index::rule::{Ignored, IndexRule};
 pub(crate) use index::{IndexAction, IndexCall};
-pub(crate) use loss::{CrossEntropyCall, STATISTICS};
+pub(crate) use loss::linear::LinearLoss;
+#[cfg(feature = "_force")]
+pub use loss::linear::limit_logits;
+pub(crate) use loss::log_probs::{DOMINANT_BELOW, LogProbsCall, Pick, WIDEST_GAP};
+pub(crate) use loss::{CrossEntropyCall, STATISTICS, Sums, bad_label};
 pub(crate) use scan::ScanCall;
 pub(crate) use scan::check_offsets::CheckOffsetsCall;
 pub(crate) use scan::offsets::OffsetsCall;
@@ -35,7 +39,8 @@ pub(crate) use sequence::selective::{
 pub(crate) use sequence::{SequenceModel, Sequences, require_mixable};
 pub(crate) use shared::backward::{BackwardContext, Gradients, Saves};
 pub(crate) use shared::convert::{
-    cast, is_tracked, make_readable, position_dtype, reshape, settings, zeros_beside_empty,
+    cast, integers, is_tracked, make_readable, position_dtype, reshape, settings,
+    zeros_beside_empty,
 };
 pub(crate) use shared::dims::{Dims, resolve_dim};
 #[cfg(feature = "_force")]

@@ -7,7 +7,7 @@ use std::cell::{Cell, RefCell};
 pub use super::index::AddPath;
 pub use super::scan::ScanPath;
 #[cfg(feature = "_force")]
-pub use crate::call::mark_fresh_memory;
+pub use crate::call::{limit_logits, mark_fresh_memory};
 
 /// A choice that is `None`, or that is not valid for a call, is left to the planner.
 #[derive(Clone, Copy, Debug, Default)]

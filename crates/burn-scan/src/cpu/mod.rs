@@ -52,7 +52,8 @@ pub(crate) fn run<T: HostTensor>(
         }
         Call::Interleave(call) => sequence::interleave::run(call, &views, outputs, simd_level)?,
         Call::Selective(call) => sequence::selective::run(call, &views, outputs, simd_level)?,
-        Call::CrossEntropy(call) => loss::run(call, &views, outputs, simd_level)?,
+        Call::CrossEntropy(call) => loss::cross_entropy::run(call, &views, outputs, simd_level)?,
+        Call::LogProbs(call) => loss::log_probs::run(call, &views, outputs, simd_level)?,
         Call::Attention(call) => sequence::attention::run(call, &views, outputs, simd_level)?,
         Call::Convolution(call) => sequence::convolution::run(call, &views, outputs, simd_level)?,
         Call::Sort(call) => sort::run(call, &views[0], outputs, simd_level)?,

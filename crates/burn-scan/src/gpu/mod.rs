@@ -28,12 +28,16 @@ use device::limits::require_short_loop;
 pub(crate) fn admit(call: &Call, inputs: &[Spec], limits: Limits) -> Result<()> {
     match call {
         Call::Attention(call) => sequence::attention::admit(call, inputs, limits),
-        Call::Convolution(call) => require_short_loop(
-            "a `weight` has a width of",
-            call.inputs.name(inputs).weight.shape[1],
-        ),
+        Call::Convolution(call) => sequence::convolution::admit(call, inputs, limits),
+        Call::Selective(call) => {
+            sequence::selective::job::Layout::new(call, inputs, limits).map(drop)
+        }
         Call::Sort(call) => sort::admit(call, &inputs[0], limits),
         Call::Edges(_) => index::edges::admit(inputs, limits),
+        Call::LogProbs(_) => require_short_loop(
+            "the indices in a lane are",
+            inputs[1].shape[inputs[1].shape.rank() - 1],
+        ),
         Call::Nonzero(_) => limits.admit(&[], &[sort::nonzero::scratch_for(&inputs[0])]),
         _ => Ok(()),
     }
@@ -72,6 +76,7 @@ pub(crate) fn run(
         Call::Interleave(call) => sequence::interleave::run(call, &inputs, outputs, limits),
         Call::Selective(call) => sequence::selective::run(call, &inputs, outputs, limits)?,
         Call::CrossEntropy(call) => loss::run(call, &inputs, outputs, limits),
+        Call::LogProbs(call) => loss::log_probs::run(call, &inputs, outputs, limits),
         Call::Attention(call) => sequence::attention::run(call, &inputs, outputs, limits)?,
         Call::Convolution(call) => sequence::convolution::run(call, &inputs, outputs, limits)?,
         Call::Sort(call) => sort::run(call, &inputs[0], outputs, limits),

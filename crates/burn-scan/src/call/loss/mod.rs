@@ -16,17 +16,37 @@
 //! The label's own term is kept out of the sum until the end. If it is nearly all of the sum, the loss and the
 //! label's gradient are found from the other terms, which adding 1 would round away.
 
+pub(super) mod linear;
+pub(super) mod log_probs;
+mod rows;
+
 use burn_core::tensor::{DType, Shape};
 use serde::{Deserialize, Serialize};
 
 use crate::algebra::dtype::{accumulator, is_integer};
 use crate::call::family::wrong_count;
-use crate::call::shared::refusal::{Result, require};
-use crate::call::{BackwardContext, Call, Family, Gradients, Ignored, IndexRule, Saves, Spec};
+use crate::call::shared::refusal::{Refusal, Result, require};
+use crate::call::{
+    BackwardContext, Call, Family, Gradients, Ignored, IndexError, IndexRule, Saves, Spec,
+};
 
 /// A row's statistics are `max`, `1 / sum`, `share`, and the label's gradient for an upstream one of 1. For a
 /// mean, the number of rows that count follows the last row's.
 pub(crate) const STATISTICS: usize = 4;
+
+/// What a pass over the logits sums beside their exponentials.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Sums {
+    Plain,
+    Smoothing,
+    /// For [`log_probs`], which has no label. The terms of the greatest logits are kept out of the sum instead.
+    Entropy,
+}
+
+pub(crate) fn bad_label(error: IndexError) -> Refusal {
+    let (fault, label) = (error.without_advice(), error.index);
+    Refusal(format!("{fault}. To skip its rows, pass `CrossEntropy::new().ignore({label})`"))
+}
 
 /// Takes the logits and the targets, and gives the loss and the statistics.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -42,6 +62,10 @@ pub(crate) struct CrossEntropyCall {
 impl CrossEntropyCall {
     pub fn rule(&self) -> IndexRule {
         IndexRule { ignored: self.ignored, ..IndexRule::default() }
+    }
+
+    pub fn sums(&self) -> Sums {
+        if self.smoothing > 0. { Sums::Smoothing } else { Sums::Plain }
     }
 
     fn describe_forward(&self, logits: &Spec, targets: &Spec) -> Result<Vec<Spec>> {

@@ -2,7 +2,7 @@
 
 use burn_core::backend::ops::{BoolTensorOps, FloatTensorOps, IntTensorOps};
 use burn_core::backend::{Dispatch, DispatchTensor, TensorMetadata};
-use burn_core::tensor::{DType, Device, DeviceSettings, Shape, Tensor};
+use burn_core::tensor::{DType, Device, DeviceSettings, Shape, Tensor, TensorData};
 
 use super::refusal::Result;
 use crate::algebra::dtype::readable_dtypes;
@@ -10,6 +10,14 @@ use crate::call::{IndexAction, IndexCall, IndexRule, Run, Spec, require_room};
 
 pub(crate) fn settings(tensor: &DispatchTensor) -> DeviceSettings {
     Device::new(tensor.device()).settings()
+}
+
+/// The values of an Int tensor, exactly as they are stored.
+pub(crate) fn integers(data: &TensorData) -> Box<dyn Iterator<Item = i128> + '_> {
+    match data.dtype().is_uint() {
+        true => Box::new(data.iter::<u64>().map(i128::from)),
+        false => Box::new(data.iter::<i64>().map(i128::from)),
+    }
 }
 
 /// The type of positions along a lane: the device's default, if that is wider than I32.

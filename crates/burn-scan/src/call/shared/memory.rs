@@ -5,7 +5,9 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use burn_core::backend::{DispatchDevice, DispatchTensor, TensorMetadata};
+use burn_core::backend::{
+    BackendTensor, DispatchDevice, DispatchTensor, DispatchTensorKind, TensorMetadata,
+};
 use burn_core::tensor::Device;
 
 use super::refusal::{Result, require};
@@ -50,7 +52,16 @@ pub(crate) fn require_room(beside: &DispatchTensor, tensors: &[&Spec]) -> Result
     Ok(())
 }
 
-fn is_on_host(tensor: &DispatchTensor) -> bool {
+/// Whether a matrix lies in memory column by column. Only flex tells.
+pub(crate) fn is_column_major(matrix: &DispatchTensor) -> bool {
+    match &matrix.kind {
+        #[cfg(feature = "flex")]
+        DispatchTensorKind::Flex(BackendTensor::Float(matrix)) => matrix.layout().strides()[1] > 1,
+        _ => false,
+    }
+}
+
+pub(crate) fn is_on_host(tensor: &DispatchTensor) -> bool {
     match Device::new(tensor.device()).without_autodiff().as_dispatch() {
         #[cfg(feature = "flex")]
         DispatchDevice::Flex(_) => true,

@@ -1,129 +1,202 @@
-//! The gradient of the logits, which takes their place where it can.
+//! The pass that finds the gradient of the logits, which takes their place where it can.
 
+use std::ops::Range;
+
+use burn_core::tensor::DType;
 use bytemuck::Zeroable;
+use half::{bf16, f16};
 
-use super::{BLOCK, Loss, padded, weight};
+use super::{BLOCK, FEW_CLASSES, Pass, padded, weight, with_sums};
 use crate::algebra::Value;
-use crate::call::STATISTICS;
 use crate::call::shared::layout::DimOrder;
 use crate::call::shared::refusal::Result;
+use crate::call::{Sums, WIDEST_GAP};
+use crate::cpu::View;
 use crate::cpu::memory::convert::convert;
 use crate::cpu::memory::output::{Finished, Output, Start};
 use crate::cpu::memory::scratch;
 use crate::cpu::memory::view::Source;
 use crate::cpu::simd::float_bits::FloatBits;
-use crate::cpu::simd::number::Number;
+use crate::cpu::simd::number::{Accumulator, Number};
 use crate::cpu::simd::prefetch::{CACHE_LINE, Prefetch};
-use crate::cpu::simd::vector::Vector;
+use crate::cpu::simd::vector::{F32x16, F64x4, Vector, four, with_vectors};
 
-/// All that the gradient of a row's logits depends on.
-#[derive(Clone, Copy)]
-struct Row<T> {
-    statistics: [T; STATISTICS],
-    upstream: T,
-}
+/// All that the gradient of a row's logits depends on:
+///
+/// 1. Its greatest logit.
+/// 2. The factor of each logit's [`weight`].
+/// 3. What smoothing takes from each class that is not masked, or what the entropy adds to that factor for a gap of 1.
+/// 4. The gradient of the label, or for the entropy that of the greatest logits.
+///
+/// If the last three are zero, so is the gradient, whatever the logits are.
+type Coefficients<T> = [T; 4];
 
-impl Loss<'_> {
-    /// `Stored` is the type of the logits.
-    pub(super) fn backward<Stored: Number, V: Vector + FloatBits>(
+impl Pass<'_> {
+    /// `A` is the type that the logits are computed in.
+    pub(super) fn differentiate<A: Accumulator>(
         self,
+        view: &View,
+        rows: &[Coefficients<A>],
+    ) -> Result<Finished> {
+        with_vectors!(self.simd_level, |simd| match view.spec.dtype {
+            DType::F64 =>
+                self.in_blocks::<f64, _>(view, F64x4::zeros(simd), bytemuck::cast_slice(rows)),
+            DType::F16 =>
+                self.in_blocks::<f16, _>(view, F32x16::zeros(simd), bytemuck::cast_slice(rows)),
+            DType::BF16 =>
+                self.in_blocks::<bf16, _>(view, F32x16::zeros(simd), bytemuck::cast_slice(rows)),
+            _ => self.in_blocks::<f32, _>(view, F32x16::zeros(simd), bytemuck::cast_slice(rows)),
+        })
+    }
+
+    /// `Stored` is the type of the logits.
+    fn in_blocks<Stored: Number, V: Vector + FloatBits>(
+        self,
+        view: &View,
         like: V,
-    ) -> Result<Vec<Finished>> {
-        let Self { inputs, specs, labels, simd_level, .. } = self;
-        let (order, classes) = (DimOrder::rows(specs[0].sizes()), labels.classes);
-        let [statistics, upstream] =
-            [2, 3].map(|place| inputs[place].list::<V::Element>(simd_level).to_dense());
-        let (statistics, count) = statistics.as_chunks::<STATISTICS>();
-        let upstream = |row: usize| match count {
-            [count] => upstream[0].divided_by(*count),
-            _ => upstream[row],
-        };
-
-        let reused = Output::over(&inputs[0], &specs[0], &order);
-        let logits = reused.is_none().then(|| inputs[0].bits::<Stored>(&order, simd_level));
-
-        // `block` has the logits from `flat` on, which may belong to several rows. `end` is the address at
-        // which their gradients end.
-        let differentiate = |flat: usize, mut block: &mut [V::Element], end: usize| {
-            let input_end = logits
-                .as_ref()
-                .and_then(Source::dense_memory)
-                .map_or(end, |(start, size)| start + (flat + block.len()) * size);
-            let next = [input_end, end].map(|end| end..end + BLOCK * size_of::<Stored>());
-            let mut ahead = [0, 1].map(|tensor| Prefetch::of(&next[tensor..=tensor]));
-            let (mut row, mut first) = (flat / classes, flat % classes);
-            while !block.is_empty() {
-                let logits;
-                (logits, block) = block.split_at_mut(block.len().min(classes - first));
-                let upstream = upstream(row);
-                match labels.get(row) {
-                    Some(label) if !upstream.is_zero() => {
-                        let row = Row { statistics: statistics[row], upstream };
-                        overwrite(like, row, logits, label.wrapping_sub(first), &mut ahead);
-                    }
-                    _ => logits.fill(Zeroable::zeroed()),
-                }
-                (row, first) = (row + 1, 0);
-            }
-        };
-        let output = reused.map_or_else(|| Output::new(&specs[0], &order), Ok)?;
+        rows: &[Coefficients<V::Element>],
+    ) -> Result<Finished> {
+        let (Self { classes, simd_level, .. }, spec) = (self, &view.spec);
+        let order = DimOrder::rows(spec.sizes());
+        let reused = Output::over(view, spec, &order);
+        let logits = reused.is_none().then(|| view.bits::<Stored>(&order, simd_level));
+        let output = reused.map_or_else(|| Output::new(spec, &order), Ok)?;
         let start = logits.as_ref().map_or(Start::Ready, Start::Copy);
-        let is_narrow = Stored::DTYPE != V::Element::DTYPE;
-        let widened = || scratch::zeroed::<V::Element>(if is_narrow { BLOCK } else { 0 });
-        let output = output.in_blocks(&start, BLOCK, widened, |widened, flat, block| {
-            let end = block.as_ptr_range().end.addr();
+        let (is_narrow, are_few) = (Stored::DTYPE != V::Element::DTYPE, classes <= FEW_CLASSES);
+        // The coefficients of few classes share the cache with their block.
+        let most = if are_few { BLOCK / 4 } else { BLOCK };
+        let lengths =
+            [if is_narrow { most } else { 0 }, if are_few { 4 * (most + V::LEN) } else { 0 }];
+        let scratch = || lengths.map(scratch::zeroed::<V::Element>);
+        let output = output.in_blocks(&start, most, scratch, |[widened, spread], flat, block| {
+            let (end, input) =
+                (block.as_ptr_range().end.addr(), logits.as_ref().and_then(Source::dense_memory));
+            let input_end = input.map_or(end, |(start, size)| start + (flat + block.len()) * size);
+            let next = &[input_end, end].map(|end| end..end + most * size_of::<Stored>());
             if !is_narrow {
-                return differentiate(flat, bytemuck::cast_slice_mut(block), end);
+                return self.of_block(
+                    like,
+                    rows,
+                    flat,
+                    bytemuck::cast_slice_mut(block),
+                    spread,
+                    next,
+                );
             }
             let widened = &mut widened[..block.len()];
             convert(simd_level, block, widened);
-            differentiate(flat, widened, end);
+            self.of_block(like, rows, flat, widened, spread, next);
             convert(simd_level, widened, block);
         });
-        Ok(vec![output.finish()])
+        Ok(output.finish())
+    }
+
+    /// Replaces the logits from `flat` on by their gradients, and meanwhile asks for the `next` addresses. With few
+    /// classes, the rows' coefficients are first `spread` out, so that a vector can cover several rows.
+    fn of_block<V: Vector + FloatBits>(
+        &self,
+        like: V,
+        rows: &[Coefficients<V::Element>],
+        flat: usize,
+        block: &mut [V::Element],
+        spread: &mut [V::Element],
+        next: &[Range<usize>; 2],
+    ) {
+        let (classes, end, pitch) = (self.classes, flat + block.len(), spread.len() / 4);
+        let mut ahead = [0, 1].map(|tensor| Prefetch::of(&next[tensor..=tensor]));
+        let pieces = (flat / classes..end.div_ceil(classes)).map(|row| {
+            (row, (row * classes).saturating_sub(flat)..end.min((row + 1) * classes) - flat)
+        });
+        like.vectorize(
+            #[inline(always)]
+            || {
+                if pitch > 0 {
+                    for (row, piece) in pieces.clone() {
+                        // A vector that overruns its row is written over by the next row's.
+                        for at in piece.step_by(V::LEN) {
+                            four!(|place| like
+                                .splat(rows[row][place])
+                                .store(&mut spread[place * pitch + at..]));
+                        }
+                    }
+                    overwrite(
+                        like,
+                        block,
+                        self.sums,
+                        &mut ahead,
+                        #[inline(always)]
+                        |at| four!(|place| like.load(&spread[place * pitch + at..])),
+                    );
+                }
+                for (row, piece) in pieces {
+                    let (coefficients, logits) = (rows[row], &mut block[piece.clone()]);
+                    if coefficients[1..].iter().all(|coefficient| coefficient.is_zero()) {
+                        logits.fill(Zeroable::zeroed());
+                        continue;
+                    }
+                    if pitch == 0 {
+                        let splats = four!(|place| like.splat(coefficients[place]));
+                        overwrite(
+                            like,
+                            logits,
+                            self.sums,
+                            &mut ahead,
+                            #[inline(always)]
+                            |_| splats,
+                        );
+                    }
+                    if let Some(gradient) = logits
+                        .get_mut(self.label(row).wrapping_sub(flat + piece.start - row * classes))
+                    {
+                        *gradient = coefficients[3];
+                    }
+                }
+            },
+        );
     }
 }
 
-/// Replaces some logits of one row by their gradients. `label` may lie beyond them. Meanwhile it asks for the
-/// next block of the input and of the output.
+/// Replaces some logits by their gradients, given the `coefficients` of the vector at each place.
+#[inline(always)]
 fn overwrite<V: Vector + FloatBits>(
     like: V,
-    Row { statistics: [max, inverse_sum, share, of_label], upstream }: Row<V::Element>,
     logits: &mut [V::Element],
-    label: usize,
+    sums: Sums,
     ahead: &mut [Prefetch; 2],
+    coefficients: impl Fn(usize) -> Coefficients<V>,
 ) {
-    like.vectorize(
-        #[inline(always)]
-        || {
-            let (max, smooths) = (like.splat(max), !share.is_zero());
-            let scale = like.splat(inverse_sum.times(upstream));
-            let smoothed = like.splat(share.times(upstream));
-            let smoothed = smooths.then_some(smoothed);
-            let mut vectors = logits.chunks_exact_mut(V::LEN);
-            let [mut input, mut output] = *ahead;
-            for vector in &mut vectors {
-                input.lines(size_of::<V>().div_ceil(CACHE_LINE));
-                output.lines(size_of::<V>().div_ceil(CACHE_LINE));
-                gradient(like.load(vector), max, scale, smoothed).store(vector);
-            }
-            *ahead = [input, output];
-            let rest = vectors.into_remainder();
-            if !rest.is_empty() {
-                let last = [gradient(padded(like, rest), max, scale, smoothed).into_array()];
-                rest.copy_from_slice(&bytemuck::cast_slice(&last)[..rest.len()]);
-            }
-            if let Some(gradient) = logits.get_mut(label) {
-                *gradient = of_label.times(upstream);
-            }
-        },
-    );
+    let (whole, rest) = logits.split_at_mut(logits.len() / V::LEN * V::LEN);
+    let [mut input, mut output] = *ahead;
+    with_sums!(sums, |sums| for (place, vector) in whole.chunks_exact_mut(V::LEN).enumerate() {
+        input.lines(size_of::<V>().div_ceil(CACHE_LINE));
+        output.lines(size_of::<V>().div_ceil(CACHE_LINE));
+        gradient(like.load(vector), coefficients(place * V::LEN), sums).store(vector);
+    });
+    *ahead = [input, output];
+    if !rest.is_empty() {
+        let last = [gradient(padded(like, rest), coefficients(whole.len()), sums).into_array()];
+        rest.copy_from_slice(&bytemuck::cast_slice(&last)[..rest.len()]);
+    }
 }
 
-/// The gradient of a logit that is not the label's. Smoothing takes `smoothed` from each one that is not masked.
+/// The gradient of a logit that is not the label's.
 #[inline(always)]
-fn gradient<V: Vector + FloatBits>(x: V, max: V, scale: V, smoothed: Option<V>) -> V {
-    let plain = weight(x, max).times(scale);
-    let Some(smoothed) = smoothed else { return plain };
-    V::choose(x.equals(x.constant(f32::NEG_INFINITY)), plain, plain.minus(smoothed))
+fn gradient<V: Vector + FloatBits>(
+    x: V,
+    [max, scale, extra, of_greatest]: Coefficients<V>,
+    sums: Sums,
+) -> V {
+    let (weight, gap) = (weight(x, max), max.minus(x));
+    match sums {
+        Sums::Plain => weight.times(scale),
+        Sums::Smoothing => weight.times(scale).minus(V::choose(
+            x.equals(x.constant(f32::NEG_INFINITY)),
+            x.constant(0.),
+            extra,
+        )),
+        Sums::Entropy => {
+            let scale = scale.plus(extra.times(gap.least(x.constant(WIDEST_GAP))));
+            V::choose(gap.is_zero(), of_greatest, weight.times(scale))
+        }
+    }
 }

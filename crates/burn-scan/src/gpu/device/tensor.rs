@@ -190,6 +190,13 @@ pub(crate) fn reshaped(mut tensor: CubeTensor, spec: &Spec, order: &DimOrder) ->
     tensor
 }
 
+/// The same buffer and strides, with another size for the last dim.
+pub(crate) fn with_last_size(mut tensor: CubeTensor, size: usize) -> CubeTensor {
+    let shape = Spec::of(&tensor).resized(sizes(&tensor).len() - 1, size).shape;
+    *tensor.meta = Metadata::new(shape, tensor.meta.strides().clone());
+    tensor
+}
+
 /// An uninitialised, row-major matrix on the device of `beside`.
 pub(crate) fn matrix(beside: &CubeTensor, sizes: [usize; 2], dtype: DType) -> CubeTensor {
     output(beside, &Spec { shape: Shape::new(sizes), dtype }, &DimOrder::rows(&sizes))

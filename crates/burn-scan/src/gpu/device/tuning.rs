@@ -62,7 +62,7 @@ impl Tuning {
         few_indices: 8192,
         few_sort_tiles: 32,
         digit_bits: UNITS.ilog2(),
-        longest_window: 1024,
+        longest_window: 8192,
         tuned_from: 1 << 22,
     };
 }

@@ -6,7 +6,7 @@ use crate::gpu::device::limits::{Limits, cube_dim};
 use crate::gpu::device::tensor::{FlatTensor, buffer, element, sequence, vector_dividing};
 use crate::gpu::device::view::{FlatView, FlatViewLaunch};
 
-pub(super) struct Fill<'a> {
+pub(crate) struct Fill<'a> {
     pub table: Option<&'a FlatTensor<'a>>,
     /// Dense.
     pub output: &'a FlatTensor<'a>,

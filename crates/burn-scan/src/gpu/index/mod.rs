@@ -2,7 +2,7 @@
 
 mod dot;
 pub(super) mod edges;
-mod fill;
+pub(super) mod fill;
 mod groups;
 mod items;
 mod mean;
@@ -84,7 +84,7 @@ impl<'a> IndexJob<'a> {
     }
 
     fn radix_sort(&self, digit_bits: u32) -> Sorted {
-        radix::sort(&self.keys(), None, self.greatest_key() as u32, digit_bits, self.limits)
+        radix::sort(&self.keys(), self.greatest_key() as u32, digit_bits, self.limits)
     }
 
     /// How many columns of these tensors one unit can take at a time.

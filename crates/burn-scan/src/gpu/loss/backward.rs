@@ -4,59 +4,63 @@ use burn_cubecl::tensor::CubeTensor;
 use cubecl::prelude::*;
 use cubecl::std::FastDivmod;
 
-use super::vector_size;
+use super::{Pass, vector_size};
 use crate::call::shared::layout::DimOrder;
-use crate::call::{CrossEntropyCall, STATISTICS, Spec};
+use crate::call::{STATISTICS, Spec, Sums, WIDEST_GAP};
 use crate::gpu::arithmetic::math::exp;
 use crate::gpu::arithmetic::opaque::is_infinite;
 use crate::gpu::arithmetic::rounding::narrow;
 use crate::gpu::bounds::{Bounds, bind_bounds, index_types};
-use crate::gpu::device::limits::{Limits, cube_dim};
+use crate::gpu::device::limits::cube_dim;
 use crate::gpu::device::tensor;
-use crate::gpu::device::tensor::{FlatTensor, sequence, types};
+use crate::gpu::device::tensor::{FlatTensor, bindable, sequence, sizes, types, with_last_size};
 use crate::gpu::device::view::FlatView;
 
-pub(super) fn run(
-    call: &CrossEntropyCall,
-    inputs: &[CubeTensor],
-    spec: &Spec,
-    limits: Limits,
-) -> CubeTensor {
-    let (order, targets, wide) = (DimOrder::rows(spec.sizes()), &inputs[1], inputs[2].dtype);
-    if spec.shape.num_elements() == 0 {
-        return tensor::output(targets, spec, &order);
+impl Pass<'_> {
+    /// For log-probabilities, the `statistics` are [coefficients](super::log_probs), and `upstream` is not read.
+    pub(super) fn differentiate(&self, [statistics, upstream]: [&CubeTensor; 2]) -> CubeTensor {
+        let (spec, [rows, classes]) = (Spec::of(&self.inputs[0]), self.sizes());
+        let order = DimOrder::rows(spec.sizes());
+        if rows * classes == 0 {
+            return tensor::output(statistics, &spec, &order);
+        }
+        let in_place = FlatTensor::new(&self.inputs[0], &order).is_overwritable(&spec);
+        let (padded, targets) = (self.padded_logits(), &bindable(&self.inputs[1]));
+        let output = if in_place {
+            padded.clone()
+        } else {
+            tensor::output(statistics, &Spec::of(&padded), &order)
+        };
+        let logits = FlatTensor::new(&padded, &order);
+        let (pitch, vector, [index, wide_index]) =
+            (logits.elements() / rows, vector_size(&logits), index_types(targets.dtype));
+        // SAFETY: a unit reads and writes its own vector, if it has one, and reads what was saved for the rows
+        // of that vector.
+        unsafe {
+            differentiate::launch_unchecked(
+                &output.client,
+                self.limits.grid_of_units(rows * pitch / vector),
+                cube_dim(),
+                vector,
+                sequence((!in_place).then(|| logits.view(vector))),
+                FlatTensor::new(&output, &order).view(vector),
+                SavedLaunch::new(
+                    FlatTensor::rows(targets, sizes(targets)).view(1),
+                    bind_bounds(self.rule, classes, targets.dtype),
+                    FlatTensor::list(statistics).view(1),
+                    FlatTensor::list(upstream).view(1),
+                    rows,
+                    self.per_row,
+                    self.sums == Sums::Entropy,
+                ),
+                pitch,
+                rows * pitch / vector,
+                !pitch.is_multiple_of(vector),
+                types([spec.dtype, statistics.dtype, index, wide_index]),
+            );
+        }
+        with_last_size(output, classes)
     }
-    let logits = FlatTensor::new(&inputs[0], &order);
-    let in_place = logits.is_overwritable(spec);
-    let output = if in_place { inputs[0].clone() } else { tensor::output(targets, spec, &order) };
-    let (rows, classes, vector) = (spec.shape[0], spec.shape[1], vector_size(&logits));
-    let (vectors, [index, wide_index]) = (rows * classes / vector, index_types(targets.dtype));
-    let [statistics, upstream] = [2, 3].map(|place| FlatTensor::list(&inputs[place]));
-    // SAFETY: a unit reads and writes its own vector, if it has one, and reads what was saved for the rows
-    // of that vector.
-    unsafe {
-        differentiate::launch_unchecked(
-            &output.client,
-            limits.grid_of_units(vectors),
-            cube_dim(),
-            vector,
-            sequence((!in_place).then(|| logits.view(vector))),
-            FlatTensor::new(&output, &order).view(vector),
-            SavedLaunch::new(
-                FlatTensor::list(targets).view(1),
-                bind_bounds(call.rule(), classes, targets.dtype),
-                statistics.view(1),
-                upstream.view(1),
-                rows,
-                call.per_row,
-            ),
-            classes,
-            vectors,
-            !classes.is_multiple_of(vector),
-            types([spec.dtype, wide, index, wide_index]),
-        );
-    }
-    output
 }
 
 #[derive(CubeType, CubeLaunch)]
@@ -70,6 +74,8 @@ struct Saved<A: Numeric, I: Numeric> {
     rows: usize,
     #[cube(comptime)]
     per_row: bool,
+    #[cube(comptime)]
+    has_entropy: bool,
 }
 
 /// All that the gradient of a row's logits depends on.
@@ -82,40 +88,60 @@ struct Row<A: Float> {
     share: A,
     upstream: A,
     passes_nothing: bool,
+    #[cube(comptime)]
+    has_entropy: bool,
 }
 
 #[cube]
 impl<A: Float> Row<A> {
     fn load<I: Numeric, W: Numeric>(saved: &Saved<A, I>, row: usize) -> Row<A> {
-        let (label, classes) =
-            (saved.labels.key::<I, W>(saved.targets.element(row)), saved.labels.rows);
-        let upstream = if comptime![saved.per_row] {
-            saved.upstream.element(row)
-        } else {
-            saved.upstream.element(0usize) / saved.statistics.element(saved.rows * STATISTICS)
-        };
-        // A bad label poisons its row whatever the upstream gradient is.
-        let is_unused = upstream == A::from_int(0);
+        let (zero, first) = (A::from_int(0), row * STATISTICS);
+        let (inverse_sum, share) =
+            (saved.statistics.element(first + 1), saved.statistics.element(first + 2));
+        let of_label = saved.statistics.element(first + 3);
+        let (mut label, mut upstream) = (0usize, A::from_int(1));
+        let mut passes_nothing = inverse_sum == zero && share == zero && of_label == zero;
+        if comptime![!saved.has_entropy] {
+            label = saved.labels.key::<I, W>(saved.targets.element(row));
+            upstream = if comptime![saved.per_row] {
+                saved.upstream.element(row)
+            } else {
+                saved.upstream.element(0usize) / saved.statistics.element(saved.rows * STATISTICS)
+            };
+            // A bad label poisons its row whatever the upstream gradient is.
+            passes_nothing =
+                label == saved.labels.rows || (label < saved.labels.rows && upstream == zero);
+        }
+        let max = saved.statistics.element(first);
         Row::<A> {
             label,
-            of_label: saved.statistics.element(row * STATISTICS + 3),
-            max: saved.statistics.element(row * STATISTICS),
-            inverse_sum: saved.statistics.element(row * STATISTICS + 1),
-            share: saved.statistics.element(row * STATISTICS + 2),
+            of_label,
+            max,
+            inverse_sum,
+            share,
             upstream,
-            passes_nothing: label == classes || (label < classes && is_unused),
+            passes_nothing,
+            has_entropy: comptime![saved.has_entropy],
         }
     }
 
     fn gradient(&self, x: A, class: usize) -> A {
         // A row that has `+inf` is NaN anyway.
         let (zero, is_masked) = (A::from_int(0), is_infinite::<A>(x));
-        let probability = select(is_masked, zero, exp::<A>(x - self.max)) * self.inverse_sum;
-        let gradient = select(
-            class == self.label,
-            self.of_label,
-            probability - select(is_masked, zero, self.share),
-        );
+        let (weight, gap) = (select(is_masked, zero, exp::<A>(x - self.max)), self.max - x);
+        let gradient = if self.has_entropy {
+            select(
+                gap == zero,
+                self.of_label,
+                weight * (self.inverse_sum + self.share * min(gap, A::new(WIDEST_GAP))),
+            )
+        } else {
+            select(
+                class == self.label,
+                self.of_label,
+                weight * self.inverse_sum - select(is_masked, zero, self.share),
+            )
+        };
         select(self.passes_nothing, zero, gradient * self.upstream)
     }
 }
@@ -126,7 +152,7 @@ fn differentiate<E: Numeric, A: Float, I: Numeric, W: Numeric, N: Size>(
     logits: &Sequence<FlatView<E, N>>,
     gradients: &mut FlatView<E, N>,
     saved: &Saved<A, I>,
-    by_classes: FastDivmod<usize>,
+    by_pitch: FastDivmod<usize>,
     vectors: usize,
     #[comptime] straddles: bool,
     #[define(E, A, I, W)] _types: [ElemType; 4],
@@ -138,11 +164,11 @@ fn differentiate<E: Numeric, A: Float, I: Numeric, W: Numeric, N: Size>(
         } else {
             gradients.data[offset]
         };
-        let (row, class) = by_classes.div_mod(ABSOLUTE_POS * size);
+        let (row, class) = by_pitch.div_mod(ABSOLUTE_POS * size);
         if straddles && class + size > saved.labels.rows {
             #[unroll]
             for slot in 0..size {
-                let (row, class) = by_classes.div_mod(ABSOLUTE_POS * size + slot);
+                let (row, class) = by_pitch.div_mod(ABSOLUTE_POS * size + slot);
                 let x = A::cast_from(values.extract(slot));
                 values.insert(
                     slot,

@@ -1,4 +1,4 @@
-//! The loss of each row, and the statistics that its gradient needs.
+//! The pass that summarises each row, and finds its results and the statistics that its gradient needs.
 //!
 //! A team of units summarises a row. If there are too few rows to fill the device, each is cut into parts
 //! that have a team each, and a second launch merges their summaries.
@@ -7,16 +7,19 @@ use burn_core::tensor::DType;
 use burn_cubecl::tensor::CubeTensor;
 use cubecl::prelude::*;
 
-use super::summary::{FIELDS, Fields, GAPS, MAX, SUM, UNMASKED, empty, merge, merge_team, raise};
-use super::{mean, vector_size};
+use super::summary::{COUNT, FIELDS, Fields, GAPS, MAX, SUM, empty, merge, merge_team, raise};
+use super::{Pass, log_probs, mean, vector_size};
 use crate::algebra::dtype::MEAN_SCALE;
-use crate::call::{CrossEntropyCall, STATISTICS, Spec};
+use crate::call::{STATISTICS, Sums, WIDEST_GAP};
 use crate::gpu::arithmetic::float_bits::{infinity, not_a_number};
 use crate::gpu::arithmetic::math::{exp, ln_1p};
 use crate::gpu::arithmetic::opaque::{is_infinite, is_nan};
 use crate::gpu::bounds::{Bounds, bind_bounds, index_types};
-use crate::gpu::device::limits::{Limits, UNITS, cube_dim};
-use crate::gpu::device::tensor::{FlatTensor, buffer, element, scratch, sequence, sizes, types};
+use crate::gpu::device::limits::{UNITS, cube_dim};
+use crate::gpu::device::team::team_and_member;
+use crate::gpu::device::tensor::{
+    FlatTensor, bindable, buffer, element, scratch, sequence, sizes, types,
+};
 use crate::gpu::device::tuning::Tuning;
 use crate::gpu::device::view::FlatView;
 
@@ -31,7 +34,7 @@ struct Config {
     /// The units that share a row or a part: a power of two.
     team: usize,
     vectors_in_turn: usize,
-    smooths: bool,
+    sums: Sums,
     /// Whether the launch reads the summaries of parts instead of the logits.
     merges: bool,
     /// Whether each team has a whole row, and so writes its loss instead of a summary.
@@ -48,8 +51,8 @@ struct Plan {
 }
 
 impl Plan {
-    fn new([rows, classes]: [usize; 2], vector: usize, tuning: Tuning) -> Self {
-        let misalignment = if classes.is_multiple_of(vector) { 0 } else { vector - 1 };
+    fn new([rows, classes, pitch]: [usize; 3], vector: usize, tuning: Tuning) -> Self {
+        let misalignment = if pitch.is_multiple_of(vector) { 0 } else { vector - 1 };
         let vectors = (classes + misalignment).div_ceil(vector);
         let vectors_in_turn = vectors.min(LOGITS_IN_TURN / vector);
         let team = vectors.div_ceil(vectors_in_turn).next_power_of_two().min(UNITS);
@@ -62,83 +65,66 @@ impl Plan {
     }
 }
 
-pub(super) fn run(
-    call: &CrossEntropyCall,
-    inputs: &[CubeTensor],
-    specs: &[Spec],
-    limits: Limits,
-) -> Vec<CubeTensor> {
-    let (rows, wide) = (sizes(&inputs[0])[0], specs[0].dtype);
-    let [loss, statistics] = [0, 1].map(|place| scratch(&inputs[1], specs[place].shape[0], wide));
-    // An empty buffer cannot be bound.
-    let terms = (!call.per_row).then(|| scratch(&loss, mean::TERM * rows.max(1), wide));
-    if rows > 0 {
-        find_losses(call, inputs, terms.as_ref().unwrap_or(&loss), &statistics, limits);
-    }
-    if let Some(terms) = terms {
-        mean::run(terms, rows, &loss, &statistics, limits);
-    }
-    vec![loss, statistics]
-}
-
-/// For a mean, `losses` gets its [terms](mean::TERM).
-fn find_losses(
-    call: &CrossEntropyCall,
-    inputs: &[CubeTensor],
-    losses: &CubeTensor,
-    statistics: &CubeTensor,
-    limits: Limits,
-) {
-    let (shape, targets, wide) = (sizes(&inputs[0]), &inputs[1], losses.dtype);
-    let logits = FlatTensor::rows(&inputs[0], shape);
-    let (rows, classes, vector) = (shape[0], shape[1], vector_size(&logits));
-    let Plan { team, vectors_in_turn, turns_in_part, parts } =
-        Plan::new([rows, classes], vector, limits.tuning);
-    let (smooths, per_row) = (call.smoothing > 0., call.per_row);
-    let first =
-        Config { team, vectors_in_turn, smooths, merges: false, finishes: parts == 1, per_row };
-    let team = parts.next_power_of_two().min(UNITS);
-    let second = (parts > 1).then_some(Config { team, merges: true, finishes: true, ..first });
-    let summaries = second.map(|_| scratch(targets, FIELDS * rows * parts, wide));
-    let lowest = if wide == DType::F64 { f64::MIN } else { f32::MIN.into() };
-    let [index, wide_index] = index_types(targets.dtype);
-    for config in [first].into_iter().chain(second) {
-        let teams = if config.finishes { rows } else { rows * parts };
-        // SAFETY: a team reads only the vectors, the label and the summaries of a row below `rows`, and
-        // writes only its own summary, or its own loss and statistics.
-        unsafe {
-            summarise_rows::launch_unchecked(
-                &targets.client,
-                limits.grid(teams.div_ceil(UNITS / config.team)),
-                cube_dim(),
-                vector,
-                RowsLaunch::new(
-                    logits.view(vector),
-                    FlatTensor::list(targets).view(1),
-                    bind_bounds(call.rule(), classes, targets.dtype),
-                    rows,
-                    parts,
-                    turns_in_part,
-                ),
-                sequence(summaries.as_ref().map(buffer)),
-                buffer(losses),
-                buffer(statistics),
-                InputScalar::new(call.smoothing, element(wide)),
-                InputScalar::new(lowest, element(wide)),
-                config,
-                types([inputs[0].dtype, wide, index, wide_index]),
-            );
+impl Pass<'_> {
+    /// The logits have rows. The `outputs` are the losses, or for a mean its [terms](mean::TERM), and then the statistics.
+    /// Log-probabilities have their own four.
+    pub(super) fn summarise(&self, outputs: &[&CubeTensor]) {
+        let (Self { sums, per_row, limits, .. }, [rows, classes]) = (*self, self.sizes());
+        let (padded, targets, wide) =
+            (self.padded_logits(), &bindable(&self.inputs[1]), outputs[0].dtype);
+        let logits = FlatTensor::rows(&padded, sizes(&padded));
+        let (pitch, vector) = (logits.elements() / rows, vector_size(&logits));
+        let Plan { team, vectors_in_turn, turns_in_part, parts } =
+            Plan::new([rows, classes, pitch], vector, limits.tuning);
+        let first =
+            Config { team, vectors_in_turn, sums, merges: false, finishes: parts == 1, per_row };
+        let team = parts.next_power_of_two().min(UNITS);
+        let second = (parts > 1).then_some(Config { team, merges: true, finishes: true, ..first });
+        let summaries = second.map(|_| scratch(targets, FIELDS * rows * parts, wide));
+        let lowest = if wide == DType::F64 { f64::MIN } else { f32::MIN.into() };
+        let [index, wide_index] = index_types(targets.dtype);
+        for config in [first].into_iter().chain(second) {
+            let teams = if config.finishes { rows } else { rows * parts };
+            // SAFETY: a team reads only the vectors, the label and the summaries of a row below `rows`, and
+            // writes only its own summary, or its own loss and statistics.
+            unsafe {
+                summarise_rows::launch_unchecked(
+                    &targets.client,
+                    limits.grid(teams.div_ceil(UNITS / config.team)),
+                    cube_dim(),
+                    vector,
+                    RowsLaunch::new(
+                        logits.view(vector),
+                        FlatTensor::rows(targets, sizes(targets)).view(1),
+                        bind_bounds(self.rule, classes, targets.dtype),
+                        sizes(&self.inputs[1]).iter().product::<usize>() / rows,
+                        rows,
+                        pitch,
+                        parts,
+                        turns_in_part,
+                    ),
+                    sequence(summaries.as_ref().map(buffer)),
+                    sequence(outputs.iter().copied().map(buffer)),
+                    InputScalar::new(self.smoothing, element(wide)),
+                    InputScalar::new(lowest, element(wide)),
+                    config,
+                    types([padded.dtype, wide, index, wide_index]),
+                );
+            }
         }
     }
 }
 
 #[derive(CubeType, CubeLaunch)]
-struct Rows<E: Numeric, I: Numeric, N: Size> {
-    logits: FlatView<E, N>,
-    targets: FlatView<I, Const<1>>,
+pub(super) struct Rows<E: Numeric, I: Numeric, N: Size> {
+    pub logits: FlatView<E, N>,
+    pub targets: FlatView<I, Const<1>>,
     /// The rows of the table that a label indexes are the classes.
-    labels: Bounds,
-    count: usize,
+    pub labels: Bounds,
+    pub targets_in_row: usize,
+    pub count: usize,
+    /// From the start of one row to the next.
+    pub pitch: usize,
     parts: usize,
     turns_in_part: usize,
 }
@@ -147,46 +133,41 @@ struct Rows<E: Numeric, I: Numeric, N: Size> {
 fn summarise_rows<E: Numeric, A: Float, I: Numeric, W: Numeric, N: Size>(
     rows: &Rows<E, I, N>,
     summaries: &mut Sequence<Box<[Vector<A, Fields>]>>,
-    losses: &mut [A],
-    statistics: &mut [A],
+    outputs: &mut Sequence<Box<[A]>>,
     smoothing: InputScalar,
     lowest: InputScalar,
     #[comptime] config: Config,
     #[define(E, A, I, W)] _types: [ElemType; 4],
 ) {
-    let team = CUBE_POS * comptime![UNITS / config.team] + UNIT_POS as usize / config.team;
-    let (member, classes) = (UNIT_POS as usize % config.team, rows.labels.rows);
+    let (team, member) = team_and_member(config.team);
+    let classes = rows.labels.rows;
     let parts = if comptime![config.finishes] { 1usize.runtime() } else { rows.parts };
     let (row, lowest) = (team / parts, lowest.get::<A>());
-    let label = rows.labels.key::<I, W>(rows.targets.element(min(row, rows.count - 1)));
+    let mut label = 0usize;
+    if comptime![config.sums != Sums::Entropy] {
+        label = rows.labels.key::<I, W>(rows.targets.element(min(row, rows.count - 1)));
+    }
 
     // Every unit must reach the team's barriers, even if its row is ignored or past the end.
     let mut own = empty::<A>(lowest);
     if row < rows.count && label < classes {
         if comptime![config.merges] {
             for part in range_stepped(member, rows.parts, config.team) {
-                own = merge::<A>(own, summaries[0usize][row * rows.parts + part], config.smooths);
+                own = merge::<A>(own, summaries[0usize][row * rows.parts + part], config.sums);
             }
         } else {
             own = summarise::<E, A, I, N>(rows, row, label, team % parts, member, lowest, config);
         }
     }
-    let whole = merge_team::<A>(own, config.team, config.smooths);
+    let whole = merge_team::<A>(own, config.team, config.sums);
     if row < rows.count && member == 0 {
-        if comptime![config.finishes] {
-            let chosen = A::cast_from(rows.logits.element(row * classes + min(label, classes - 1)));
+        if comptime![config.finishes && config.sums == Sums::Entropy] {
+            log_probs::finish::<E, A, I, W, N>(whole, rows, row, outputs);
+        } else if comptime![config.finishes] {
+            let chosen =
+                A::cast_from(rows.logits.element(row * rows.pitch + min(label, classes - 1)));
 
-            finish::<A>(
-                whole,
-                chosen,
-                label,
-                classes,
-                smoothing.get::<A>(),
-                row,
-                losses,
-                statistics,
-                config,
-            );
+            finish::<A>(whole, chosen, label, classes, smoothing.get::<A>(), row, outputs, config);
         } else {
             summaries.index_mut(0usize)[team] = whole;
         }
@@ -205,7 +186,7 @@ fn summarise<E: Numeric, A: Float, I: Numeric, N: Size>(
     #[comptime] config: Config,
 ) -> Vector<A, Fields> {
     let (size, classes, zero) = (N::value(), rows.labels.rows, A::from_int(0));
-    let (start, stride) = (row * classes, comptime![config.team * config.vectors_in_turn]);
+    let (start, stride) = (row * rows.pitch, comptime![config.team * config.vectors_in_turn]);
     let last = (start + classes - 1) / size;
     let first = start / size + part * rows.turns_in_part * stride;
     let end = min(first + rows.turns_in_part * stride, last + 1);
@@ -228,22 +209,30 @@ fn summarise<E: Numeric, A: Float, I: Numeric, N: Size>(
                 are_labels.push(class == label);
             }
         }
-        let (mut sum, mut gaps, mut unmasked) = (zero, zero, zero);
+        let (mut sum, mut gaps, mut count) = (zero, zero, zero);
         #[unroll]
         for step in 0..logits.len().comptime() {
             let x = logits[step];
-            sum += select(are_labels[step], zero, exp::<A>(x - greatest));
-            if config.smooths {
+            let term = exp::<A>(x - greatest);
+            if comptime![config.sums == Sums::Entropy] {
+                let gap = greatest - x;
+                sum += select(gap == zero, zero, term);
+                gaps += term * min(gap, A::new(WIDEST_GAP));
+                count += select(gap == zero, A::from_int(1), zero);
+            } else {
+                sum += select(are_labels[step], zero, term);
+            }
+            if comptime![config.sums == Sums::Smoothing] {
                 let counts = x >= lowest;
                 gaps += select(counts, (greatest - x) * A::new(MEAN_SCALE), zero);
-                unmasked += select(counts, A::from_int(1), zero);
+                count += select(counts, A::from_int(1), zero);
             }
         }
         let mut added = Vector::<A, Fields>::new(zero);
         added.insert(SUM, sum);
         added.insert(GAPS, gaps);
-        added.insert(UNMASKED, unmasked);
-        summary = raise::<A>(summary, greatest, config.smooths) + added;
+        added.insert(COUNT, count);
+        summary = raise::<A>(summary, greatest, config.sums) + added;
     }
     summary
 }
@@ -259,8 +248,7 @@ fn finish<A: Float>(
     classes: usize,
     smoothing: A,
     row: usize,
-    losses: &mut [A],
-    statistics: &mut [A],
+    outputs: &mut Sequence<Box<[A]>>,
     #[comptime] config: Config,
 ) {
     let (zero, one, nan) = (A::from_int(0), A::from_int(1), not_a_number::<A>());
@@ -273,8 +261,8 @@ fn finish<A: Float>(
     let gap = select(smoothing < one, (one - smoothing) * (greatest - chosen), zero);
     let excess = select(is_greatest, others, max(sum - one, zero));
     let (mut loss, mut share) = (ln_1p::<A>(excess) + gap, zero);
-    if config.smooths {
-        share = smoothing / max(whole.extract(UNMASKED), one);
+    if comptime![config.sums == Sums::Smoothing] {
+        share = smoothing / max(whole.extract(COUNT), one);
         loss += share * whole.extract(GAPS) * A::new(comptime![1. / MEAN_SCALE]);
     }
     loss = select(is_ignored, zero, select(is_valid, loss, nan));
@@ -286,10 +274,12 @@ fn finish<A: Float>(
         own * inverse_sum - (one - smoothing) - select(is_infinite::<A>(chosen), zero, share),
     );
 
+    let statistics = outputs.index_mut(1usize);
     statistics[row * STATISTICS] = greatest;
     statistics[row * STATISTICS + 1] = inverse_sum;
     statistics[row * STATISTICS + 2] = share;
     statistics[row * STATISTICS + 3] = of_label;
+    let losses = outputs.index_mut(0usize);
     if config.per_row {
         losses[row] = loss;
     } else {

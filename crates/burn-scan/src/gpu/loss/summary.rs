@@ -3,6 +3,7 @@
 use cubecl::prelude::*;
 
 use crate::algebra::dtype::MEAN_SCALE;
+use crate::call::{Sums, WIDEST_GAP};
 use crate::gpu::arithmetic::math::exp;
 use crate::gpu::device::limits::UNITS;
 
@@ -11,12 +12,13 @@ pub(super) type Fields = Const<FIELDS>;
 pub(super) const FIELDS: usize = 4;
 /// The greatest logit. It is finite even if every class is masked, so that it can be subtracted from `-inf`.
 pub(super) const MAX: usize = 0;
-/// The sum of `exp(x - max)` over all but the label.
+/// The sum of `exp(x - max)` over all but the label, or for the entropy over all but the greatest logits.
 pub(super) const SUM: usize = 1;
-/// The sum of `max - x` over the classes that are not masked, times [`MEAN_SCALE`]. Only for smoothing.
+/// For smoothing, the sum of `max - x` over the classes that are not masked, times [`MEAN_SCALE`]. For the entropy,
+/// the sum of `exp(x - max) * (max - x)`.
 pub(super) const GAPS: usize = 2;
-/// How many those are. Only for smoothing.
-pub(super) const UNMASKED: usize = 3;
+/// For smoothing, how many classes are not masked. For the entropy, how many logits are the greatest.
+pub(super) const COUNT: usize = 3;
 
 /// The summary of no logits. `lowest` is the least finite number.
 #[cube]
@@ -31,16 +33,21 @@ pub(super) fn empty<A: Float>(lowest: A) -> Vector<A, Fields> {
 pub(super) fn raise<A: Float>(
     summary: Vector<A, Fields>,
     max: A,
-    #[comptime] smooths: bool,
+    #[comptime] sums: Sums,
 ) -> Vector<A, Fields> {
     let mut raised = summary;
     raised.insert(MAX, max);
-    raised.insert(SUM, summary.extract(SUM) * exp::<A>(summary.extract(MAX) - max));
-    if smooths {
-        let (rise, unmasked) = (max - summary.extract(MAX), summary.extract(UNMASKED));
+    let (rise, count) = (max - summary.extract(MAX), summary.extract(COUNT));
+    let fall = exp::<A>(-rise);
+    raised.insert(SUM, summary.extract(SUM) * fall);
+    if comptime![sums == Sums::Entropy] {
+        let (all, stays) = (summary.extract(SUM) + count, rise == A::from_int(0));
+        raised.insert(SUM, select(stays, summary.extract(SUM), all * fall));
+        raised.insert(GAPS, (summary.extract(GAPS) + all * min(rise, A::new(WIDEST_GAP))) * fall);
+        raised.insert(COUNT, select(stays, count, A::from_int(0)));
+    } else if comptime![sums == Sums::Smoothing] {
         // The rise from an empty summary may be infinite.
-        let added =
-            select(unmasked > A::from_int(0), rise * A::new(MEAN_SCALE) * unmasked, unmasked);
+        let added = select(count > A::from_int(0), rise * A::new(MEAN_SCALE) * count, count);
         raised.insert(GAPS, summary.extract(GAPS) + added);
     }
     raised
@@ -50,10 +57,10 @@ pub(super) fn raise<A: Float>(
 pub(super) fn merge<A: Float>(
     left: Vector<A, Fields>,
     right: Vector<A, Fields>,
-    #[comptime] smooths: bool,
+    #[comptime] sums: Sums,
 ) -> Vector<A, Fields> {
     let greater = max(left.extract(MAX), right.extract(MAX));
-    let mut merged = raise::<A>(left, greater, smooths) + raise::<A>(right, greater, smooths);
+    let mut merged = raise::<A>(left, greater, sums) + raise::<A>(right, greater, sums);
     merged.insert(MAX, greater);
     merged
 }
@@ -63,7 +70,7 @@ pub(super) fn merge<A: Float>(
 pub(super) fn merge_team<A: Float>(
     own: Vector<A, Fields>,
     #[comptime] team: usize,
-    #[comptime] smooths: bool,
+    #[comptime] sums: Sums,
 ) -> Vector<A, Fields> {
     let mut merged = own;
     if comptime![team > 1] {
@@ -75,7 +82,7 @@ pub(super) fn merge_team<A: Float>(
             let half = comptime![team >> (level + 1)];
             sync_cube();
             if unit % team < half {
-                merged = merge::<A>(merged, shared[unit + half], smooths);
+                merged = merge::<A>(merged, shared[unit + half], sums);
                 shared[unit] = merged;
             }
         }

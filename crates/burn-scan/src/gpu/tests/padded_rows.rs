@@ -119,7 +119,10 @@ fn every_operator_skips_the_padding_of_each_input() {
 fn the_cross_entropy_skips_the_padding() {
     for shape in [[8, 13], [5, 12], [3, 4500]] {
         // The CPU leaves the statistics of an ignored row at zero, so only the results are compared.
-        for fixture in Fixture::cross_entropy(shape, DType::F32, true) {
+        for fixture in Fixture::cross_entropy(shape, DType::F32, true)
+            .into_iter()
+            .chain(Fixture::log_probs(shape))
+        {
             for outputs in results(&fixture, real_limits()) {
                 outputs[0].assert_approx_eq::<f32>(&on_cpu(&fixture)[0], Tolerance::absolute(1e-5));
             }

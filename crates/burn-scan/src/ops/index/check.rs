@@ -1,9 +1,9 @@
 //! Checks indices on the host.
 
-use burn_core::tensor::{Int, Tensor, TensorData};
+use burn_core::tensor::{Int, Tensor};
 
 use super::Indexing;
-use crate::call::IndexError;
+use crate::call::{IndexError, integers};
 
 /// Checks that every index lies in `0..len`, on any backend.
 ///
@@ -79,7 +79,7 @@ impl Indexing {
         indices: &Tensor<D, Int>,
         len: usize,
     ) -> Result<(), IndexError> {
-        self.check_data(&indices.to_data(), len)
+        self.rule.check(integers(&indices.to_data()), len)
     }
 
     /// [`check_indices_async`] under these options.
@@ -97,14 +97,7 @@ impl Indexing {
         len: usize,
     ) -> Result<(), IndexError> {
         let data = indices.to_data_async().await;
-        self.check_data(&data.expect("burn_scan: cannot read the indices to check them"), len)
-    }
-
-    fn check_data(self, data: &TensorData, len: usize) -> Result<(), IndexError> {
-        if data.dtype().is_uint() {
-            self.rule.check(data.iter::<u64>().map(i128::from), len)
-        } else {
-            self.rule.check(data.iter::<i64>().map(i128::from), len)
-        }
+        self.rule
+            .check(integers(&data.expect("burn_scan: cannot read the indices to check them")), len)
     }
 }

@@ -3,6 +3,7 @@
 mod check;
 mod edges;
 mod elements;
+pub(crate) mod module;
 mod options;
 mod parts;
 mod reduce;

@@ -22,8 +22,8 @@ use crate::call::shared::refusal::or_panic;
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[must_use]
 pub struct Indexing {
-    pub(super) dim: isize,
-    pub(super) rule: IndexRule,
+    pub(in crate::ops) dim: isize,
+    pub(in crate::ops) rule: IndexRule,
 }
 
 impl<I: AsIndex> From<I> for Indexing {

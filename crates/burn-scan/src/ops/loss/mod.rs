@@ -1,12 +1,17 @@
 //! The loss of a classifier or a language model.
 
+pub(crate) mod linear;
+pub(crate) mod log_probs;
+pub(crate) mod module;
+
 use burn_core::tensor::{Int, Tensor};
 
 use crate::backends::run_one;
 use crate::call::shared::refusal::or_panic;
 use crate::call::{Call, CrossEntropyCall};
 
-/// The options of [`cross_entropy`]. By default it gives the mean over all rows, with no smoothing.
+/// The options of [`cross_entropy`] and [`linear_cross_entropy`](crate::linear_cross_entropy). By default they give
+/// the mean over all rows, with no smoothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[must_use]
 pub struct CrossEntropy(CrossEntropyCall);

@@ -34,7 +34,7 @@ pub enum Order {
 /// # Memory
 ///
 /// On the CPU, each thread takes 8 bytes for each element of one lane, or 16 for 64-bit types. A GPU takes
-/// nothing for lanes of up to 2048, and otherwise up to six words for each element.
+/// nothing for lanes of up to 2048, and otherwise four words for each element.
 ///
 /// # Panics
 ///
@@ -120,6 +120,9 @@ fn first_in_order<const D: usize, K: Numeric>(
     Ok((swap_with_last(Tensor::from_dispatch(outputs.remove(0)), dim), positions))
 }
 
-fn swap_with_last<const D: usize, K: Numeric>(x: Tensor<D, K>, dim: usize) -> Tensor<D, K> {
+pub(super) fn swap_with_last<const D: usize, K: Numeric>(
+    x: Tensor<D, K>,
+    dim: usize,
+) -> Tensor<D, K> {
     if dim == D - 1 { x } else { x.swap_dims(dim, D - 1) }
 }
