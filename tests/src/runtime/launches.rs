@@ -115,3 +115,71 @@ fn edges_take_one_launch_more_than_a_sum_at_indices_and_bags_no_sort() {
         }
     });
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn both_passes_of_the_log_probabilities_take_four_launches() {
+    in_own_process(&[], || {
+        let device = wgpu().autodiff();
+        let (logits, indices) = (
+            Host::zeros([64, 1000]).floats(&device).require_grad(),
+            Host::zeros([64, 1]).on(&device, DType::I32),
+        );
+        // One more is Burn's, which makes the upstream gradient.
+        assert_eq!(
+            launches_of(&device, || gather_log_softmax(logits, 1, indices).chosen.backward()),
+            4 + 1
+        );
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn packed_sequences_take_at_most_twice_the_launches_of_a_batch() {
+    type Model = fn(Tensor<3>, Option<Tensor<1, Int>>) -> Tensor<1>;
+    let attention: Model = |x, offsets| {
+        let x = x.unsqueeze_dim::<4>(2);
+        linear_attention(x.clone(), x.clone(), x, LinearAttention::new().offsets(offsets)).0.sum()
+    };
+    let selective: Model = |x, offsets| {
+        let rates = Host::zeros([4, 4]).floats(&x.device());
+        selective_scan(
+            x.clone(),
+            x.clone(),
+            rates,
+            x.clone(),
+            x,
+            None,
+            Scan::along(1).offsets(offsets),
+        )
+        .0
+        .sum()
+    };
+    let convolution: Model = |x, offsets| {
+        let weight = Host::zeros([4, 3]).floats(&x.device());
+        causal_conv1d(x, weight, CausalConv::new().offsets(offsets)).0.sum()
+    };
+    in_own_process(&[], || {
+        let device = wgpu().autodiff();
+        for (place, model) in [attention, selective, convolution].into_iter().enumerate() {
+            for (count, len) in [(100, 2), (6, 130)] {
+                // Two empty sequences for each real one pad the offsets.
+                let offsets = Vec::from_iter(
+                    (0..=3 * count).map(|sequence| (sequence.min(count) * len) as i32),
+                );
+                let [of_batch, of_pack] = [
+                    ([count, len, 4], None),
+                    ([1, count * len, 4], Some(ints(&offsets[..], &device))),
+                ]
+                .map(|(shape, offsets)| {
+                    let x = Host::zeros(shape).floats(&device).require_grad();
+                    launches_of(&device, || model(x, offsets).backward())
+                });
+                assert!(
+                    of_pack <= 2 * of_batch,
+                    "model {place}, {count} x {len}: {of_pack} packed, {of_batch} as a batch"
+                );
+            }
+        }
+    });
+}

@@ -6,9 +6,11 @@ use burn_cubecl::tensor::CubeTensor;
 use super::{F32_SUM, LARGE_GPU, lanes, real_limits, run, upload};
 use crate::algebra::OperatorId;
 use crate::call::fixtures::Fixture;
+use crate::call::{AttentionSizes, Call, Spec};
 use crate::gpu::device::limits::Limits;
 use crate::gpu::device::tuning::Tuning;
 use crate::gpu::scan::launch::plan::Plan;
+use crate::gpu::sequence::attention::shape::Shape;
 
 /// Nothing is staged, a launch binds one output of the largest operator, and grids have two axes.
 const SMALL_GPU: Limits = Limits { cubes_per_axis: 7, ..Limits::MINIMUM };
@@ -67,7 +69,7 @@ fn a_kernel_that_is_compiled_for_its_options_gives_the_cpus_results() {
         OperatorId::of_floats().flat_map(|operator| [(operator, false), (operator, true)])
     {
         let mut fixture = Fixture::scan(operator, [600, 4, 1], DType::F32, Some(BoolStore::U32));
-        let crate::call::Call::Scan(call) = &mut fixture.call else { unreachable!() };
+        let Call::Scan(call) = &mut fixture.call else { unreachable!() };
         (call.reverse, call.exclusive) = (options, options);
         for (got, expected) in run(&fixture, limits).iter().zip(super::on_cpu(&fixture)) {
             let agree = |(got, expected): (f64, f64)| {
@@ -127,6 +129,60 @@ fn attention_and_convolution_fit_the_minimum_limits() {
     let [wide, _] = Fixture::attention([8, 1, 513, 4]);
     let outcome = crate::gpu::run(&wide.call, upload(&wide), &wide.outputs(), limits);
     assert!(outcome.is_err_and(|refusal| refusal.0.ends_with("which hold 512 keys")));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn every_plan_of_windows_gives_the_cpus_attention() {
+    // Empty sequences, short ones, two long ones, and some tokens after the last offset.
+    let lengths = [0, 2, 1, 0, 0, 70, 8, 9, 3, 0, 41, 1, 16, 0];
+    let offsets =
+        Vec::from_iter((0..=lengths.len()).map(|count| lengths[..count].iter().sum::<i32>()));
+    for fixture in Fixture::packed_attention([170, 2, 4, 4], &offsets) {
+        let (longest, room) = (Tuning::LARGE_GPU.longest_window, SMALL_GPU.buffer_bytes);
+        for (longest_window, buffer_bytes) in
+            [(longest, room), (120, room), (24, room), (longest, 10 << 10)]
+        {
+            let limits = Limits {
+                tuning: Tuning { longest_window, ..Tuning::LARGE_GPU },
+                buffer_bytes,
+                ..SMALL_GPU
+            };
+            for (got, expected) in run(&fixture, limits).iter().zip(super::on_cpu(&fixture)) {
+                got.assert_approx_eq::<f32>(&expected, Tolerance::rel_abs(1e-5, 1e-5));
+            }
+        }
+    }
+}
+
+#[test]
+#[ignore = "is built with the GPU's tests"]
+fn one_long_sequence_fills_a_card_and_many_short_ones_fit_a_small_buffer() {
+    for Fixture { call, .. } in Fixture::attention([8, 1, 4, 4]) {
+        let Call::Attention(call) = call else { unreachable!() };
+        let long = AttentionSizes {
+            batch: 1,
+            len: 32768,
+            heads: 16,
+            value_heads: 16,
+            keys: 128,
+            values: 128,
+            gates: 1,
+            entries: 1,
+        };
+        let shape = Shape::choose(&call, &long, DType::F32, 4, LARGE_GPU).expect("room");
+        assert!(shape.strips(long.values) * long.value_heads >= 128, "{shape:?}");
+    }
+    // The last states of these sequences fill the buffer.
+    for Fixture { call, inputs } in Fixture::packed_attention([4 * 8192, 1, 4, 4], &[0; 8193]) {
+        let specs = Vec::from_iter(
+            inputs.iter().map(|data| Spec { shape: data.shape().clone(), dtype: data.dtype() }),
+        );
+        let admit = |buffer_bytes: u64| {
+            crate::gpu::admit(&call, &specs, Limits { buffer_bytes, ..SMALL_GPU })
+        };
+        assert!(admit(8193 * 4 * 4 * 4).is_ok() && admit(1 << 10).is_err(), "{call:?}");
+    }
 }
 
 #[test]

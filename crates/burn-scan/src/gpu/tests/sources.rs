@@ -37,6 +37,7 @@ pub(super) fn with_dtype(record: &Record, (from, to): (DType, DType)) -> Option<
         | Call::Convolution(_)
         | Call::CrossEntropy(_)
         | Call::Index(_)
+        | Call::LogProbs(_)
         | Call::Edges(_)
         | Call::Nonzero(_)
         | Call::Reduce(_)

@@ -7,7 +7,7 @@
 
 use cubecl::prelude::*;
 
-use super::job::Shape;
+use super::shape::Shape;
 use super::window::TILE;
 use crate::gpu::arithmetic::math::exp;
 use crate::gpu::device::limits::UNITS;

@@ -4,7 +4,7 @@ use burn_cubecl::tensor::CubeTensor;
 use cubecl::prelude::*;
 
 use super::job::AttentionJob;
-use super::window::{Window, Windows};
+use super::window::{TILE, Windows};
 use crate::gpu::arithmetic::rounding::narrow;
 use crate::gpu::device::limits::cube_dim;
 use crate::gpu::device::tensor::{buffer, sizes, types};
@@ -22,22 +22,25 @@ pub(super) struct ScratchRows<'a> {
 pub(super) fn gather(
     job: &AttentionJob,
     (windows, number): (&Windows, usize),
+    slots: &CubeTensor,
     from: &ScratchRows,
     to: &CubeTensor,
 ) {
     let [heads, width] = [sizes(to)[2], sizes(to)[3]];
     let group = job.sizes.value_heads / heads;
     let (terms, stride) = if width < from.width { (from.width, 1) } else { (group, from.pitch) };
-    let (window, [offset, wide_offset]) = windows.bind(job, number);
+
     sum_terms::launch(
         &to.client,
-        job.limits.grid_of_units(job.sequences() * windows.len * heads * width),
+        job.limits.grid_of_units(windows.slots * TILE * heads * width),
         cube_dim(),
-        window,
+        buffer(slots),
+        number * windows.slots,
+        windows.slots,
         buffer(from.buffer),
         buffer(to),
         TermsLaunch::new(heads, group, width, from.first, from.pitch, terms, stride),
-        types([job.wide, to.dtype, offset, wide_offset]),
+        types([job.wide, to.dtype]),
     );
 }
 
@@ -53,20 +56,21 @@ struct Terms {
 }
 
 #[cube(launch)]
-fn sum_terms<A: Float, O: Numeric, I: Numeric, W: Numeric>(
-    window: &Window<I>,
+fn sum_terms<A: Float, O: Numeric>(
+    slots: &[u32],
+    first_slot: usize,
+    slot_count: usize,
     from: &[A],
     to: &mut [O],
     terms: &Terms,
-    #[define(A, O, I, W)] _types: [ElemType; 4],
+    #[define(A, O)] _types: [ElemType; 2],
 ) {
     let (column, rest) = (ABSOLUTE_POS % terms.width, ABSOLUTE_POS / terms.width);
     let (head, token) = (rest % terms.heads, rest / terms.heads);
-    let (sequence, place) = (token / window.len, token % window.len);
-    let (first, left) = window.tokens::<W>(sequence);
-    if place < left {
-        let start =
-            terms.first + window.item(sequence, place, head * terms.group) * terms.pitch + column;
+    let (slot, place) = (first_slot + min(token / TILE, slot_count - 1), token % TILE);
+    if token < slot_count * TILE && place < slots[2 * slot + 1] as usize {
+        let first = slots[2 * slot] as usize;
+        let start = terms.first + (token * terms.heads + head) * terms.group * terms.pitch + column;
         let mut sum = A::from_int(0);
         for term in 0..terms.count {
             sum += from[start + term * terms.stride];

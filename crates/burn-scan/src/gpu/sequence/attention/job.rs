@@ -1,76 +1,25 @@
-//! A call's tensors, and how a cube's units share a state.
+//! A call's tensors.
 
 use burn_core::tensor::DType;
 use burn_cubecl::tensor::CubeTensor;
 use cubecl::prelude::*;
 
 use super::copy::copy_columns;
+use super::shape::Shape;
 use crate::algebra::dtype::accumulator;
-use crate::call::shared::refusal::{Refusal, Result, require};
+use crate::call::shared::refusal::Result;
 use crate::call::{AttentionCall, AttentionInputs, AttentionSizes, SequenceModel, Spec};
 use crate::gpu::arithmetic::math::exp;
-use crate::gpu::device::limits::{Limits, UNITS};
+use crate::gpu::device::limits::Limits;
 use crate::gpu::device::tensor::{FlatTensor, matrix, sequence, sizes, vector_dividing};
 use crate::gpu::device::view::FlatView;
-
-/// The most keys whose part of a vector of columns one unit holds, forward and backward. The backward walks
-/// need more registers for other things.
-const KEYS_IN_UNIT: [usize; 2] = [16, 8];
-const MOST_STAGED_TOKENS: usize = 8;
-
-/// What the kernels are compiled for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Shape {
-    pub keys_in_unit: usize,
-    /// The units that share a vector of columns: a power of two.
-    pub team: usize,
-    /// The tokens whose `q`, `k` and gates are in shared memory at once.
-    pub staged_tokens: usize,
-    /// Whether slow gates are [deferred](super::gates). They do not drift in f64.
-    pub defers: bool,
-    /// Where the staged keys that are added to the state begin. The delta rule also reads the state with its
-    /// keys, and with deferred gates those are another copy.
-    pub written_keys: usize,
-}
-
-impl Shape {
-    pub fn new(
-        call: &AttentionCall,
-        keys: usize,
-        wide: DType,
-        vector: usize,
-        limits: Limits,
-    ) -> Result<Self> {
-        let most_keys = KEYS_IN_UNIT[usize::from(call.inputs.is_gradient())];
-        let keys_in_unit = keys.next_power_of_two().clamp(4, most_keys);
-        let team = keys.div_ceil(keys_in_unit).next_power_of_two();
-        // Two vectors of partial sums for each unit, and a word for the window's length.
-        let room = limits.shared_bytes - 2 * UNITS * vector * wide.size() - 16;
-        let defers = call.inputs.log_decay.is_some() && wide != DType::F64;
-        let copies = usize::from(defers && call.inputs.beta.is_some());
-        let keys_that_fit = (room / ((3 + copies) * wide.size())).min(UNITS * KEYS_IN_UNIT[1]);
-        let staged_tokens = (keys_that_fit / (team * keys_in_unit)).min(MOST_STAGED_TOKENS);
-        require!(
-            staged_tokens > 0,
-            "heads of {keys} keys do not fit in {} bytes of shared memory, which hold {} keys",
-            limits.shared_bytes,
-            1 << keys_that_fit.ilog2()
-        );
-        let written_keys = copies * staged_tokens * team * keys_in_unit;
-        Ok(Self { keys_in_unit, team, staged_tokens, defers, written_keys })
-    }
-
-    pub fn padded_keys(&self) -> usize {
-        self.team * self.keys_in_unit
-    }
-}
 
 pub(super) struct AttentionJob<'a> {
     pub call: &'a AttentionCall,
     pub inputs: AttentionInputs<&'a CubeTensor>,
     pub sizes: AttentionSizes,
     pub wide: DType,
-    /// The columns in a vector.
+    /// The most columns in a vector.
     pub vector: usize,
     pub shape: Shape,
     pub limits: Limits,
@@ -95,10 +44,7 @@ impl<'a> AttentionJob<'a> {
         let widest = vector_dividing(if wide == DType::F64 { 1 } else { 4 }, &[sizes.values]);
         let vector = columns.fold(widest, |most, tensor| tensor.vector_up_to(most));
 
-        // Narrower vectors leave more shared memory for the keys.
-        let shape_for =
-            |vector: usize| Ok((Shape::new(call, sizes.keys, wide, vector, limits)?, vector));
-        let (shape, vector) = shape_for(vector).or_else(|_: Refusal| shape_for(1))?;
+        let shape = Shape::choose(call, &sizes, wide, vector, limits)?;
 
         let mut job = Self { call, inputs, sizes, wide, vector, shape, limits, joined_gates: None };
         if let (Some(log_decay), Some(beta), ..0) =

@@ -7,7 +7,7 @@ use burn_cubecl::tensor::CubeTensor;
 use cubecl::prelude::*;
 
 use super::job::{AttentionJob, Heads};
-use super::window::{GRAD_O, GRAD_V, TILE, UPDATE, Window, Windows};
+use super::window::{GRAD_O, GRAD_V, Scratch, TILE, UPDATE, Windows};
 use crate::gpu::arithmetic::opaque::zero;
 use crate::gpu::device::limits::cube_dim;
 use crate::gpu::device::tensor::{buffer, types};
@@ -18,13 +18,14 @@ pub(super) const SUMS: usize = 3;
 pub(super) fn launch(
     job: &AttentionJob,
     (windows, number): (&Windows, usize),
+    slots: &CubeTensor,
     scratch: &CubeTensor,
     sums: &CubeTensor,
 ) {
     let (heads, [q, k, gate, beta]) = job.bind_heads(true, false);
-    let (window, [offset, wide_offset]) = windows.bind(job, number);
-    let units = job.sequences() * windows.len / TILE * job.sizes.value_heads * job.sizes.keys;
-    // SAFETY: a unit reads only the tokens within its sequence's bounds, and their places in the scratch. It
+
+    let units = windows.slots * job.sizes.value_heads * job.sizes.keys;
+    // SAFETY: a unit reads only the tokens of its slot, and their places in the scratch. It
     // writes its own key's sums for those tokens.
     unsafe {
         sum_columns::launch_unchecked(
@@ -33,11 +34,14 @@ pub(super) fn launch(
             cube_dim(),
             job.vector,
             heads,
-            window,
+            windows.bind_scratch(&job.sizes, job.vector),
+            buffer(slots),
+            number * windows.slots,
+            windows.slots,
             buffer(scratch),
             buffer(sums),
             job.inputs.beta.is_some(),
-            types([q, k, gate, beta, job.wide, offset, wide_offset]),
+            types([q, k, gate, beta, job.wide]),
         );
     }
 }
@@ -52,39 +56,32 @@ fn dot<A: Float, N: Size>(mut sum: A, left: Vector<A, N>, right: Vector<A, N>) -
 }
 
 #[cube(launch_unchecked)]
-fn sum_columns<
-    Q: Numeric,
-    K: Numeric,
-    G: Numeric,
-    B: Numeric,
-    A: Float,
-    I: Numeric,
-    W: Numeric,
-    N: Size,
->(
+fn sum_columns<Q: Numeric, K: Numeric, G: Numeric, B: Numeric, A: Float, N: Size>(
     heads: &Heads<Q, K, G, B>,
-    window: &Window<I>,
+    places: &Scratch,
+    slots: &[u32],
+    first_slot: usize,
+    slot_count: usize,
     scratch: &[Vector<A, N>],
     sums: &mut [A],
     #[comptime] has_beta: bool,
-    #[define(Q, K, G, B, A, I, W)] _types: [ElemType; 7],
+    #[define(Q, K, G, B, A)] _types: [ElemType; 5],
 ) {
     let (key, rest) = (ABSOLUTE_POS % heads.keys, ABSOLUTE_POS / heads.keys);
-    let (value_head, tiles) = (rest % heads.value_heads, window.len / TILE);
-    let (sequence, tile) = (rest / heads.value_heads / tiles, rest / heads.value_heads % tiles);
-    let (first, left) = window.tokens::<W>(sequence);
-    if tile * TILE >= left {
+    let (value_head, slot) = (rest % heads.value_heads, rest / heads.value_heads);
+    let listed = 2 * (first_slot + min(slot, slot_count - 1));
+    if slot >= slot_count || slots[listed + 1] == 0 {
         terminate!();
     }
     // Places past the sequence's end load its last token, and are then skipped.
-    let last = left - tile * TILE - 1;
+    let (first, last) = (slots[listed] as usize, slots[listed + 1] as usize - 1);
     let mut queries = Array::<A>::new(TILE);
     let mut keys = Array::<A>::new(TILE);
     let mut gates = Array::<A>::new(TILE);
     let mut totals = Array::<A>::new(comptime![SUMS * TILE]);
     #[unroll]
     for t in 0..TILE {
-        let row = (first + tile * TILE + min(t, last)) * heads.value_heads + value_head;
+        let row = (first + min(t, last)) * heads.value_heads + value_head;
         queries[t] = heads.query::<A>(row, key);
         keys[t] = heads.key::<A>(row, key);
         gates[t] = heads.gate::<A>(row, key);
@@ -94,15 +91,15 @@ fn sum_columns<
         }
     }
 
-    let before = window.state_of_tile(sequence, tile, value_head, false) + key * window.vectors;
-    let after = window.state_of_tile(sequence, tile, value_head, true) + key * window.vectors;
-    let first_item = window.item(sequence, tile * TILE, value_head);
-    for turn in 0..window.vectors {
+    let before = places.state_of_tile(slot, value_head, false) + key * places.vectors;
+    let after = places.state_of_tile(slot, value_head, true) + key * places.vectors;
+    let first_item = slot * TILE * heads.value_heads + value_head;
+    for turn in 0..places.vectors {
         // A compiler that saw through this would keep the address of each token's rows in registers.
         let column = turn ^ zero() as usize;
         let stride =
-            (window.row(heads.value_heads, UPDATE) - window.row(0usize, UPDATE)) ^ (column - turn);
-        let updates = window.row(first_item, UPDATE) + column;
+            (places.row(heads.value_heads, UPDATE) - places.row(0usize, UPDATE)) ^ (column - turn);
+        let updates = places.row(first_item, UPDATE) + column;
         let (mut state, mut decayed) = (scratch[before + column], Array::<Vector<A, N>>::new(TILE));
         #[unroll]
         for t in 0..TILE {
@@ -121,13 +118,13 @@ fn sum_columns<
             if t <= last {
                 let at = updates + t * stride;
                 let update = scratch[at];
-                let grad_o = scratch[at + comptime![GRAD_O - UPDATE] * window.vectors];
+                let grad_o = scratch[at + comptime![GRAD_O - UPDATE] * places.vectors];
                 totals[of_q] =
                     dot::<A, N>(totals[of_q], decayed[t] + Vector::new(keys[t]) * update, grad_o);
                 gradient += Vector::new(queries[t]) * grad_o;
                 totals[of_k] = dot::<A, N>(totals[of_k], gradient, update);
                 if has_beta {
-                    let grad_v = scratch[at + comptime![GRAD_V - UPDATE] * window.vectors];
+                    let grad_v = scratch[at + comptime![GRAD_V - UPDATE] * places.vectors];
                     totals[of_k] = dot::<A, N>(totals[of_k], -decayed[t], grad_v);
                     gradient -= Vector::new(keys[t]) * grad_v;
                 }

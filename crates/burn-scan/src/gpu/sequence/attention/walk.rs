@@ -6,62 +6,26 @@
 use burn_cubecl::tensor::CubeTensor;
 use cubecl::prelude::*;
 
-use super::copy::copy_columns;
+use super::carry::Carry;
 use super::gates::Deferred;
-use super::job::{AttentionJob, Heads, Shape};
-use super::window::{ERROR, GRAD_O, GRAD_V, TILE, UPDATE, Window, Windows};
-use crate::call::Spec;
-use crate::call::shared::layout::DimOrder;
+use super::job::{AttentionJob, Heads};
+use super::shape::Shape;
+use super::window::{ERROR, GRAD_O, GRAD_V, Schedule, Scratch, TILE, UPDATE, Windows};
+
 use crate::gpu::arithmetic::opaque;
 use crate::gpu::arithmetic::rounding::narrow_vector;
 use crate::gpu::device::limits::{UNITS, cube_dim};
-use crate::gpu::device::tensor::{FlatTensor, buffer, element, reshaped, scratch, sequence, types};
+use crate::gpu::device::tensor::{FlatTensor, buffer, element, sequence, types};
 use crate::gpu::device::view::FlatView;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Pass {
     /// Writes `o`.
     Forward,
-    /// Finds the states again for a backward pass, and leaves the next window's in the scratch.
+    /// Finds the states again for a backward pass.
     Replay,
     /// Goes from the last token to the first with the gradient of the state.
     Reverse,
-}
-
-/// Where a state lies between windows, and where it starts from.
-pub(super) struct Carry<'a> {
-    /// A replay keeps its states in the scratch instead.
-    states: Option<CubeTensor>,
-    slots: usize,
-    first: Option<&'a CubeTensor>,
-    /// Whether `states` begins with the first states.
-    is_filled: bool,
-}
-
-impl<'a> Carry<'a> {
-    pub fn in_place(job: &AttentionJob, state: &CubeTensor) -> Self {
-        Self { states: Some(state.clone()), slots: job.sizes.entries, first: None, is_filled: true }
-    }
-
-    pub fn new(job: &AttentionJob, first: Option<&'a CubeTensor>, pass: Pass) -> Self {
-        let (sizes, slots) = (job.sizes, job.sequences());
-        let elements = slots * sizes.value_heads * sizes.keys * sizes.values;
-        let states = (pass != Pass::Replay).then(|| scratch(job.inputs.v, elements, job.wide));
-        if let (Some(first), Some(states), ..=0) = (first, &states, job.spare_bindings()) {
-            copy_columns(
-                &FlatTensor::rows(first, &sizes.of_states()),
-                states,
-                [1, 1, 0],
-                job.limits,
-            );
-            return Self { states: Some(states.clone()), slots, first: None, is_filled: true };
-        }
-        Self { states, slots, first, is_filled: false }
-    }
-
-    pub fn into_states(self, spec: &Spec) -> CubeTensor {
-        reshaped(self.states.expect("not a replay"), spec, &DimOrder::rows(spec.sizes()))
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -71,31 +35,34 @@ struct Config {
     has_gate: bool,
     has_beta: bool,
     is_filled: bool,
+    by_slot: bool,
 }
 
-/// `output` is `o` in a forward pass, and otherwise the scratch.
+/// `output` is `o` in a forward pass, and otherwise the scratch. A piece that is not the last that is walked leaves its
+/// state for the next if it `hands_on`.
 pub(super) fn launch(
     job: &AttentionJob,
     pass: Pass,
     (windows, number): (&Windows, usize),
+    hands_on: bool,
     carry: &Carry,
     output: &CubeTensor,
 ) {
-    let (sizes, vector) = (job.sizes, job.vector);
+    let (sizes, vector) = (job.sizes, job.shape.vector);
     let values = job.inputs.of_output.filter(|_| pass == Pass::Reverse).unwrap_or(job.inputs.v);
     let (heads, [q, k, gate, beta]) = job.bind_heads(pass != Pass::Replay, true);
-    let (window, [offset, wide_offset]) = windows.bind(job, number);
+    let (schedule, [offset, wide_offset]) = windows.bind(job);
     let first = carry.first.map_or(job.wide, |first| first.dtype);
-    let strips = (sizes.values / vector).div_ceil(UNITS / job.shape.team);
-    let is_first = number == if pass == Pass::Reverse { windows.count - 1 } else { 0 };
+    let (strips, by_slot) = (job.shape.strips(sizes.values), windows.walks_by_slot(job));
+    let walkers = if by_slot { windows.slots } else { job.sequences() };
     let (has_gate, has_beta) = (job.inputs.log_decay.is_some(), job.inputs.beta.is_some());
     // SAFETY: a cube uses only the tokens within its sequence's bounds, which are clamped to the tensors, and
-    // only the keys and columns that exist. The carry and the scratch have room for every sequence that
-    // writes to them.
+    // only the keys and columns that exist. The carry has room for every sequence that writes to it, and the
+    // scratch for every slot and checkpoint.
     unsafe {
         walk::launch_unchecked(
             &output.client,
-            job.limits.grid(job.sequences() * sizes.value_heads * strips),
+            job.limits.grid(walkers * sizes.value_heads * strips),
             cube_dim(),
             vector,
             heads,
@@ -107,15 +74,24 @@ pub(super) fn launch(
                         .map(|first| FlatTensor::rows(first, &sizes.of_states()).view(vector)),
                 ),
                 sizes.entries,
-                carry.slots,
-                u32::from(is_first),
+                carry.sequences,
+                u32::from(hands_on),
             ),
-            sequence(carry.states.as_ref().map(buffer)),
+            sequence(carry.last.as_ref().map(buffer)),
             buffer(output),
-            window,
+            windows.bind_scratch(&sizes, vector),
+            schedule,
+            number,
             strips,
             InputScalar::new(job.call.scale, element(job.wide)),
-            Config { shape: job.shape, pass, has_gate, has_beta, is_filled: carry.is_filled },
+            Config {
+                shape: job.shape,
+                pass,
+                has_gate,
+                has_beta,
+                is_filled: carry.is_filled,
+                by_slot,
+            },
             types([
                 q,
                 k,
@@ -137,8 +113,8 @@ struct States<S: Numeric, N: Size> {
     first: Sequence<FlatView<S, N>>,
     /// The sequences that have a first state, and those that have a place in the carry.
     entries: usize,
-    slots: usize,
-    is_first_window: u32,
+    carried: usize,
+    hands_on: u32,
 }
 
 /// A unit's part of a state.
@@ -244,7 +220,9 @@ fn walk<
     states: &States<S, N>,
     carry: &mut Sequence<Box<[Vector<A, N>]>>,
     output: &mut [Vector<O, N>],
-    window: &Window<I>,
+    places: &Scratch,
+    schedule: &Schedule<I>,
+    window: usize,
     strips: usize,
     scale: InputScalar,
     #[comptime] config: Config,
@@ -257,25 +235,40 @@ fn walk<
     let is_reverse = comptime![config.pass == Pass::Reverse];
 
     let (unit, teams, zero) = (UNIT_POS as usize, comptime![UNITS / team], A::from_int(0));
-    let (sequence, value_head) =
+    let (walker, value_head) =
         (CUBE_POS / strips / heads.value_heads, CUBE_POS / strips % heads.value_heads);
-    let (first_key, column) = (unit / teams * own_keys, CUBE_POS % strips * teams + unit % teams);
-    let (first, left) = window.tokens::<W>(sequence);
-    let (is_leader, is_first_window) =
-        (first_key == 0 && column < window.vectors, states.is_first_window == 1);
-    let is_used = column < window.vectors && (left > 0 || is_first_window);
+    let (first_key, first_column) = (unit / teams * own_keys, CUBE_POS % strips * teams);
+    let column = first_column + unit % teams;
 
     // WGSL allows barriers only in a loop whose bound it knows to be the same for every unit.
-    let mut shared_count = Shared::<[u32]>::new_slice(1usize);
+    let mut found = Shared::<[u32]>::new_slice(2usize);
     if unit == 0 {
-        shared_count[0usize] = min(left, window.len) as u32;
+        let sequence =
+            if config.by_slot { schedule.sequence_in::<W>(window, walker) } else { walker };
+        let piece = schedule.piece::<W>(window, sequence);
+        // Of a piece's slots, the first takes all of it.
+        found[0usize] =
+            select(config.by_slot && piece.first_slot != walker, 0u32, piece.tokens as u32);
+        found[1usize] = sequence as u32;
     }
-    let count = workgroup_uniform_load(&shared_count[0usize]) as usize;
+    let count = workgroup_uniform_load(&found[0usize]) as usize;
+    // An empty sequence hands its first state on in window 0, unless the carry has that already.
+    let passes_through = comptime![carry.len() > 0 && !config.is_filled];
+    if count == 0 && (comptime![!passes_through] || window > 0) {
+        terminate!();
+    }
+    let sequence = found[1usize] as usize;
+    let piece = schedule.piece::<W>(window, sequence);
+    let (first, first_slot) = (piece.first_token, piece.first_slot);
+    let (begins, ends) =
+        if is_reverse { (piece.is_last, piece.is_first) } else { (piece.is_first, piece.is_last) };
+    let is_used = column < places.vectors && (count > 0 || (begins && ends));
+    let is_leader = first_key == 0 && is_used;
 
     let mut state = StateShare::<A, N> {
         vectors: Array::new(own_keys),
-        start: first_key * window.vectors + column,
-        pitch: window.vectors,
+        start: first_key * places.vectors + column,
+        pitch: places.vectors,
         count: select(is_used, max(heads.keys, first_key) - first_key, 0usize),
         len: own_keys,
     };
@@ -283,18 +276,24 @@ fn walk<
     for key in 0..own_keys {
         state.vectors[key] = Vector::new(zero);
     }
-    let (entry, has_entry) = (window.state(sequence, value_head), sequence < states.entries);
-    if is_replay {
-        if !is_first_window {
-            state.load::<O>(&*output, window.state_before(sequence, first, value_head));
+    let (entry, has_entry) = (places.state(sequence, value_head), sequence < states.entries);
+    if comptime![!is_forward] {
+        if !begins {
+            state.load::<O>(
+                &*output,
+                places.state(piece.checkpoint + comptime![is_reverse as usize], value_head),
+            );
         }
-    } else if !is_first_window || (config.is_filled && has_entry) {
-        state.load::<A>(&carry[0usize], entry);
+    }
+    if carry.len().comptime() > 0 {
+        if select(begins, config.is_filled && has_entry, is_forward) {
+            state.load::<A>(&carry[0usize], entry);
+        }
     }
     if states.first.len().comptime() > 0 {
         #[unroll]
         for key in 0..own_keys {
-            if is_first_window && has_entry && key < state.count {
+            if begins && has_entry && key < state.count {
                 state.vectors[key] = Vector::cast_from(
                     states.first[0usize].vector(entry + state.start + key * state.pitch),
                 );
@@ -306,11 +305,13 @@ fn walk<
     let written = comptime![config.shape.written_keys];
     let mut keys = Shared::<[A]>::new_slice(comptime![written + staged * padded_keys]);
     let mut gates = Shared::<[A]>::new_slice(comptime![staged * padded_keys]);
+    let mut rows = Shared::<[Vector<A, N>]>::new_slice(comptime![staged * teams]);
+    let mut betas = Shared::<[A]>::new_slice(staged);
     let mut key_sums = Shared::<[Vector<A, N>]>::new_slice(UNITS);
     let mut query_sums = Shared::<[Vector<A, N>]>::new_slice(UNITS);
     let mut deferred =
         Deferred::<A>::new(config.shape, config.has_beta, comptime![!is_forward], is_reverse);
-    let last_token = max(window.segments.start::<W>(window.segments.count), 1usize) - 1;
+
     for step in 0..count {
         if step % staged == 0 {
             for at in range_stepped(unit, comptime![staged * padded_keys], UNITS) {
@@ -327,6 +328,20 @@ fn walk<
                     gates[at] = heads.log_decay::<A>(row, inside);
                 }
             }
+            for at in range_stepped(unit, comptime![staged * teams], UNITS) {
+                let ahead = min(step + at / teams, count - 1);
+                let row = (first + if is_reverse { count - 1 - ahead } else { ahead })
+                    * heads.value_heads
+                    + value_head;
+                rows[at] = Vector::cast_from(values.vector(
+                    row * places.vectors + min(first_column + at % teams, places.vectors - 1),
+                ));
+                if config.has_beta {
+                    if at % teams == 0 {
+                        betas[at / teams] = heads.beta::<A>(row);
+                    }
+                }
+            }
             sync_cube();
             if config.has_gate {
                 deferred.apply(&mut queries, &mut keys, &mut gates, step, count);
@@ -334,20 +349,15 @@ fn walk<
             }
         }
         let place = if is_reverse { count - 1 - step } else { step };
-        // After the last step lavapipe repeats the loads that are the same for all units. Through SPIR-V it
-        // does not check their bounds, so even then the token must exist.
-        let row = min(first + place, last_token) * heads.value_heads + value_head;
         let own = step % staged * padded_keys + first_key;
-        let item = window.item(sequence, place, value_head);
-        let mut value = Vector::<A, N>::cast_from(
-            values.vector(row * window.vectors + min(column, window.vectors - 1)),
-        );
+        let item = (first_slot * TILE + place) * heads.value_heads + value_head;
+        let mut value = rows[step % staged * teams + unit % teams];
 
         if is_reverse {
             if step == 0 || place % TILE == TILE - 1 {
                 state.store::<O>(
                     output,
-                    window.state_of_tile(sequence, place / TILE, value_head, true),
+                    places.state_of_tile(first_slot + place / TILE, value_head, true),
                 );
             }
             value *= Vector::new(scale.get::<A>());
@@ -357,23 +367,23 @@ fn walk<
             let grad_update = team_sum::<A, N>(&key_sums, team);
             let mut grad_v = grad_update;
             if config.has_beta {
-                grad_v *= Vector::new(heads.beta::<A>(row));
+                grad_v *= Vector::new(betas[step % staged]);
                 state.add_outer(&keys, written + own, -grad_v);
             }
             if config.has_gate {
                 state.decay(&gates, own);
             }
             if is_leader {
-                output[window.row(item, GRAD_O) + column] = Vector::cast_from(value);
-                output[window.row(item, GRAD_V) + column] = Vector::cast_from(grad_v);
-                output[window.row(item, ERROR) + column] *= Vector::cast_from(grad_update);
+                output[places.row(item, GRAD_O) + column] = Vector::cast_from(value);
+                output[places.row(item, GRAD_V) + column] = Vector::cast_from(grad_v);
+                output[places.row(item, ERROR) + column] *= Vector::cast_from(grad_update);
             }
             sync_cube();
         } else {
             if is_replay && place % TILE == 0 {
                 state.store::<O>(
                     output,
-                    window.state_of_tile(sequence, place / TILE, value_head, false),
+                    places.state_of_tile(first_slot + place / TILE, value_head, false),
                 );
             }
             if config.has_gate {
@@ -387,7 +397,7 @@ fn walk<
             sync_cube();
             if config.has_beta {
                 value -= team_sum::<A, N>(&key_sums, team);
-                update = value * Vector::new(heads.beta::<A>(row));
+                update = value * Vector::new(betas[step % staged]);
             }
             state.add_outer(&keys, written + own, update);
             if is_forward {
@@ -397,20 +407,27 @@ fn walk<
             if is_leader {
                 if is_forward {
                     let o = team_sum::<A, N>(&query_sums, team) * Vector::new(scale.get::<A>());
-                    output[row * window.vectors + column] = narrow_vector::<A, O, N>(o);
+                    let row = (first + place) * heads.value_heads + value_head;
+                    output[row * places.vectors + column] = narrow_vector::<A, O, N>(o);
                 } else {
-                    output[window.row(item, UPDATE) + column] = Vector::cast_from(update);
-                    output[window.row(item, ERROR) + column] = Vector::cast_from(value);
+                    output[places.row(item, UPDATE) + column] = Vector::cast_from(update);
+                    output[places.row(item, ERROR) + column] = Vector::cast_from(value);
                 }
             }
         }
     }
 
-    if is_replay {
-        if left > window.len {
-            state.store::<O>(output, window.state_before(sequence, first + window.len, value_head));
+    if comptime![!is_forward] {
+        if !ends && states.hands_on == 1 {
+            state.store::<O>(
+                output,
+                places.state(piece.checkpoint + comptime![is_replay as usize], value_head),
+            );
         }
-    } else if sequence < states.slots {
-        state.store::<A>(carry.index_mut(0usize), entry);
+    }
+    if carry.len().comptime() > 0 {
+        if (is_forward || ends) && sequence < states.carried {
+            state.store::<A>(carry.index_mut(0usize), entry);
+        }
     }
 }

@@ -6,20 +6,20 @@ use cubecl::prelude::*;
 use super::forward;
 use super::job::{ConvolutionJob, Extended, Layout, load_tap, whole};
 use crate::call::shared::layout::DimOrder;
-use crate::call::shared::refusal::Result;
+
 use crate::call::{ConvolutionInputs, Spec};
 use crate::gpu::arithmetic::rounding::narrow_vector;
 use crate::gpu::device::limits::cube_dim;
 use crate::gpu::device::tensor::{buffer, output, sequence, types};
 use crate::gpu::device::view::FlatView;
 
-pub(super) fn run(job: &ConvolutionJob, gradients: &ConvolutionInputs<&CubeTensor>) -> Result<()> {
+pub(super) fn run(job: &ConvolutionJob, gradients: &ConvolutionInputs<&CubeTensor>) {
     let (of_y, of_last) = (job.inputs.of_output.expect("a backward pass"), job.inputs.of_last);
     let weight = job.inputs.weight;
     let mut of_sums = of_y.clone();
     if job.silu {
         let spec = Spec { dtype: job.wide, ..Spec::of(of_y) };
-        job.limits.admit(&[], std::slice::from_ref(&spec))?;
+
         of_sums = output(of_y, &spec, &DimOrder::rows(spec.sizes()));
         forward::launch(job, &of_sums, None);
     }
@@ -63,7 +63,6 @@ pub(super) fn run(job: &ConvolutionJob, gradients: &ConvolutionInputs<&CubeTenso
         job.sizes.span(),
         types([x, state, of_sums.dtype, job.wide, offset, wide_offset]),
     );
-    Ok(())
 }
 
 /// A unit has a vector of one row of an extended sequence. The rows of `x` come first, and then the states'.

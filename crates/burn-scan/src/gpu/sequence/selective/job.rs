@@ -8,7 +8,7 @@ use super::spans::{self, Spans, TILE};
 use crate::call::shared::layout::DimOrder;
 use crate::call::shared::refusal::{Refusal, Result};
 use crate::call::{SelectiveCall, SelectiveInputs, SelectiveSizes, SequenceModel, Spec};
-use crate::gpu::device::limits::{Limits, MAX_ELEMENTS};
+use crate::gpu::device::limits::Limits;
 use crate::gpu::device::tensor::{FlatTensor, buffer, scratch, sizes};
 use crate::gpu::device::view::FlatViewLaunch;
 
@@ -20,7 +20,7 @@ pub(super) const QUAD: usize = 4;
 /// The first three are `[rows, states / 4, channels, 4]`, so that neighbouring units touch
 /// neighbouring memory. The others are `[rows, states]`.
 #[derive(Clone, Copy)]
-pub(super) struct Layout {
+pub(crate) struct Layout {
     /// In one round. Those past the call's last are zero.
     pub states: usize,
     /// The gradient of `a` has a row for each span and begins at 0. So has that of the states.
@@ -32,6 +32,39 @@ pub(super) struct Layout {
     /// `a`, `b`, `c` and the restarts follow each other.
     pub a: usize,
     pub end: usize,
+}
+
+impl Layout {
+    /// Takes as many states in a round as a buffer holds.
+    pub fn new(call: &SelectiveCall, inputs: &[Spec], limits: Limits) -> Result<Self> {
+        let ((sizes, [_, last]), inputs) =
+            (call.describe_forward(inputs)?, call.inputs.name(inputs));
+        let ([sequence_count, spans], accumulator) =
+            (spans::count(&sizes, inputs.offsets.is_some()), last.dtype);
+        let lay_out = |states: usize| {
+            let kept = |elements: usize| if inputs.is_gradient() { elements * states } else { 0 };
+            let rows_of_b = sizes.steps() * sizes.groups;
+            let cubes = sizes.channels_in_group().div_ceil(channels_in_cube(accumulator));
+            let of_states = kept(spans * sizes.channels);
+            let partial_sums =
+                2 * of_states + kept((sizes.steps() / TILE + sequence_count) * sizes.channels);
+            let a = partial_sums + kept(cubes * 2 * rows_of_b);
+            let restarts = inputs.restarts.map_or(0, |_| sizes.steps());
+            let end = a + (sizes.channels + 2 * rows_of_b + restarts) * states;
+            Layout { states, of_states, checkpoints: 2 * of_states, partial_sums, a, end }
+        };
+        let most = limits.addressable_elements(accumulator);
+        let fits = |layout: &Layout| layout.end.max(spans * sizes.channels * layout.states) <= most;
+        let widest = match sizes.states {
+            ..=QUAD => QUAD,
+            // Halves then need wide copies of two gradients, and smaller checkpoints make up for it.
+            17.. if inputs.is_gradient() && inputs.u.dtype.size() == 2 => 8,
+            _ => 16,
+        };
+        [widest, QUAD].map(lay_out).into_iter().find(fits).ok_or_else(|| {
+            Refusal(format!("the scratch for {sizes:?} is more than a buffer of {most} elements, which is this device's limit"))
+        })
+    }
 }
 
 pub(super) struct SelectiveJob<'a> {
@@ -52,36 +85,13 @@ pub(super) fn channels_in_cube(accumulator: DType) -> usize {
 
 impl<'a> SelectiveJob<'a> {
     pub fn new(call: &SelectiveCall, inputs: &'a [CubeTensor], limits: Limits) -> Result<Self> {
-        let (sizes, [_, last]) =
-            call.describe_forward(&Vec::from_iter(inputs.iter().map(Spec::of)))?;
+        let specs = Vec::from_iter(inputs.iter().map(Spec::of));
+        let ((sizes, [_, last]), layout) =
+            (call.describe_forward(&specs)?, Layout::new(call, &specs, limits)?);
         let inputs = call.inputs.name(inputs);
         let sequences = &inputs.sequences;
         let accumulator = last.dtype;
         let spans = spans::plan(inputs.u, &sizes, sequences, call.reverse, limits);
-        let lay_out = |states: usize| {
-            let kept = |elements: usize| if inputs.is_gradient() { elements * states } else { 0 };
-            let rows_of_b = sizes.steps() * sizes.groups;
-            let cubes = sizes.channels_in_group().div_ceil(channels_in_cube(accumulator));
-            let of_states = kept(spans.count * sizes.channels);
-            let partial_sums =
-                2 * of_states + kept((sizes.steps() / TILE + spans.sequences) * sizes.channels);
-            let a = partial_sums + kept(cubes * 2 * rows_of_b);
-            let restarts = sequences.restarts.map_or(0, |_| sizes.steps());
-            let end = a + (sizes.channels + 2 * rows_of_b + restarts) * states;
-            Layout { states, of_states, checkpoints: 2 * of_states, partial_sums, a, end }
-        };
-        let most = (limits.buffer_bytes as usize / accumulator.size()).min(MAX_ELEMENTS);
-        let fits =
-            |layout: &Layout| layout.end.max(spans.count * sizes.channels * layout.states) <= most;
-        let widest = match sizes.states {
-            ..=QUAD => QUAD,
-            // Halves then need wide copies of two gradients, and smaller checkpoints make up for it.
-            17.. if inputs.is_gradient() && inputs.u.dtype.size() == 2 => 8,
-            _ => 16,
-        };
-        let layout = [widest, QUAD].map(lay_out).into_iter().find(fits).ok_or_else(|| {
-            Refusal(format!("the scratch for {sizes:?} is more than a buffer of {most} elements, which is this device's limit"))
-        })?;
         let workspace = scratch(inputs.u, layout.end, accumulator);
         let reverse = call.reverse;
         Ok(Self { sizes, inputs, reverse, accumulator, limits, spans, layout, workspace })

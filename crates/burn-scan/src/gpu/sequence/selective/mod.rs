@@ -8,7 +8,7 @@
 //! A *round* of launches takes a few of the states, so no kernel's size depends on their number.
 
 mod backward;
-mod job;
+pub(crate) mod job;
 mod pack;
 mod spans;
 mod walk;

@@ -20,12 +20,19 @@ const FIELDS: usize = 6;
 
 pub(super) struct Spans {
     pub count: usize,
-    /// What follows the last offset is one of them.
-    pub sequences: usize,
+
     pub table: CubeTensor,
     /// Where no state reaches a span from the one before it, and where no gradient reaches that one.
     /// `None` if no sequence can have two spans.
     pub restarts: Option<[CubeTensor; 2]>,
+}
+
+/// The sequences and their spans. What follows the last offset is one of the sequences.
+pub(super) fn count(sizes: &SelectiveSizes, is_packed: bool) -> [usize; 2] {
+    match is_packed {
+        true => [sizes.entries + 1, sizes.entries + 1 + sizes.len / SPAN],
+        false => [sizes.batch, sizes.batch * sizes.len.div_ceil(SPAN)],
+    }
 }
 
 /// Every sequence has a span, in scan order. With offsets, its last may be empty.
@@ -37,10 +44,7 @@ pub(super) fn plan(
     limits: Limits,
 ) -> Spans {
     let (segments, [offset, wide]) = bind_segments(inputs.offsets, sizes.batch, sizes.len);
-    let (sequences, count) = match inputs.offsets {
-        Some(_) => (sizes.entries + 1, sizes.entries + 1 + sizes.len / SPAN),
-        None => (sizes.batch, sizes.batch * sizes.len.div_ceil(SPAN)),
-    };
+    let [sequences, count] = count(sizes, inputs.offsets.is_some());
     let table = scratch(u, count * FIELDS, DType::U32);
     let masks = [(); 2].map(|()| matrix(u, [count, 1], DType::Bool(BoolStore::U32)));
     plan_spans::launch(
@@ -57,7 +61,7 @@ pub(super) fn plan(
         inputs.offsets.is_some(),
         types([offset, wide, inputs.restarts.map_or(DType::U32, |mask| mask.dtype)]),
     );
-    Spans { count, sequences, table, restarts: (count > sequences).then_some(masks) }
+    Spans { count, table, restarts: (count > sequences).then_some(masks) }
 }
 
 #[cube]
