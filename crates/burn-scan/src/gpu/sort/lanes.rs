@@ -7,7 +7,7 @@ use cubecl::prelude::*;
 use crate::algebra::dtype::accumulator;
 use crate::call::SortCall;
 use crate::gpu::device::limits::Limits;
-use crate::gpu::device::tensor::{FlatTensor, sizes};
+use crate::gpu::device::tensor::{FlatTensor, sizes, vector_dividing};
 use crate::gpu::device::view::FlatView;
 
 pub(super) struct SortJob<'a> {
@@ -20,11 +20,16 @@ pub(super) struct SortJob<'a> {
 }
 
 impl SortJob<'_> {
+    /// The most elements of a lane that a unit can load at once.
+    pub fn vector(&self) -> usize {
+        vector_dividing(FlatTensor::rows(self.x, sizes(self.x)).vector_up_to(4), &[self.len])
+    }
+
     /// Also gives the types `E` and `A`. A key is made from the element as an `A`.
-    pub fn bind<E: Numeric>(&self) -> (LanesLaunch<E>, [DType; 2]) {
+    pub fn bind<E: Numeric, N: Size>(&self, vector: usize) -> (LanesLaunch<E, N>, [DType; 2]) {
         let (x, flip) = (self.x, if self.call.descending { u32::MAX } else { 0 });
         let lanes = LanesLaunch::new(
-            FlatTensor::rows(x, sizes(x)).view(1),
+            FlatTensor::rows(x, sizes(x)).view(vector),
             self.count,
             self.len,
             self.call.k,
@@ -35,8 +40,8 @@ impl SortJob<'_> {
 }
 
 #[derive(CubeType, CubeLaunch)]
-pub(super) struct Lanes<E: Numeric> {
-    x: FlatView<E, Const<1>>,
+pub(super) struct Lanes<E: Numeric, N: Size> {
+    x: FlatView<E, N>,
     pub count: usize,
     pub len: usize,
     pub k: usize,
@@ -65,14 +70,25 @@ impl Ranked {
 }
 
 #[cube]
-impl<E: Numeric> Lanes<E> {
+impl<E: Numeric, N: Size> Lanes<E, N> {
     pub fn element(&self, lane: usize, position: usize) -> E {
         self.x.element(lane * self.len + position)
     }
 
+    /// Of each element in the vector that begins at `position`.
+    pub fn rank_vector<A: Numeric>(&self, lane: usize, position: usize) -> Sequence<Ranked> {
+        let (values, mut ranked) =
+            (self.x.vector((lane * self.len + position) / N::value()), Sequence::new());
+        #[unroll]
+        for slot in 0..N::value() {
+            ranked.push(self.rank::<A>(A::cast_from(values.extract(slot)), position + slot));
+        }
+        ranked
+    }
+
     /// Both zeros have one key, and every NaN has the greatest.
-    pub fn rank<A: Numeric>(&self, lane: usize, position: usize) -> Ranked {
-        let (value, element) = (A::cast_from(self.element(lane, position)), elem_type_of::<A>());
+    fn rank<A: Numeric>(&self, value: A, position: usize) -> Ranked {
+        let element = elem_type_of::<A>();
         let (is_wide, sign) = (comptime![element.size() == 8], comptime![1u32 << 31]);
         let mut high = if is_wide {
             u32::cast_from(u64::reinterpret(value) / comptime![1u64 << 32])

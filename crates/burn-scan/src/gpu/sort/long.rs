@@ -5,11 +5,11 @@ use burn_core::tensor::DType;
 use burn_cubecl::tensor::CubeTensor;
 use cubecl::prelude::*;
 
-use super::keys::KeyList;
+use super::keys::Sorted;
 use super::lanes::{Lanes, SortJob};
 use super::radix;
 use crate::gpu::device::limits::cube_dim;
-use crate::gpu::device::tensor::{buffer, scratch, sequence, types};
+use crate::gpu::device::tensor::{buffer, scratch, types};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Word {
@@ -22,68 +22,90 @@ pub(super) fn run(job: &SortJob, [values, positions]: &[CubeTensor; 2]) {
     let (client, elements) = (&values.client, job.count * job.len);
     let low = (job.x.dtype.size() == 8).then_some((Word::Low, u32::MAX));
     let lane = (job.count > 1).then_some((Word::Lane, job.count as u32 - 1));
-    let mut items: Option<CubeTensor> = None;
-    for (word, greatest) in low.into_iter().chain([(Word::High, u32::MAX)]).chain(lane) {
-        let (keys, (lanes, dtypes)) = (scratch(job.x, elements, DType::U32), job.bind());
-        let (grid, earlier) =
-            (job.limits.grid_of_units(elements), sequence(items.as_ref().map(buffer)));
+    let list = || scratch(job.x, elements, DType::U32);
+    let [mut sorted, mut spare] = [(); 2].map(|()| Sorted { keys: list(), items: list() });
+    for (place, (word, greatest)) in
+        low.into_iter().chain([(Word::High, u32::MAX)]).chain(lane).enumerate()
+    {
+        // Only the first word is read in the order of the elements.
+        let vector = if place == 0 { job.vector() } else { 1 };
+        let ((lanes, dtypes), grid) =
+            (job.bind(vector), job.limits.grid_of_units(elements / vector));
+        let (keys, items) = (buffer(&sorted.keys), buffer(&sorted.items));
         find_words::launch(
             client,
             grid,
             cube_dim(),
+            vector,
             lanes,
-            earlier,
-            buffer(&keys),
+            items,
+            keys,
             word,
+            place == 0,
             types(dtypes),
         );
-        let digit_bits = job.limits.tuning.digit_bits;
-        items = Some(
-            radix::sort(&KeyList::of(&keys), items.as_ref(), greatest, digit_bits, job.limits)
-                .items,
+        radix::sort_further(
+            [&mut sorted, &mut spare],
+            0..=greatest.ilog2(),
+            job.limits.tuning.digit_bits,
+            job.limits,
         );
     }
-    let (lanes, [stored, _]) = job.bind();
+    let (lanes, [stored, _]) = job.bind(1);
     write_first::launch(
         client,
         job.limits.grid_of_units(job.count * job.call.k),
         cube_dim(),
         lanes,
-        buffer(&items.expect("a sort by the high word")),
+        buffer(&sorted.items),
         buffer(values),
         buffer(positions),
         types([stored, positions.dtype]),
     );
 }
 
-/// One word of the key of each of the `items`, or before the first sort, of each element.
+/// One word of the key of each of the `items`. For the first word, it also numbers those.
 #[cube(launch)]
-fn find_words<E: Numeric, A: Numeric>(
-    lanes: &Lanes<E>,
-    items: &Sequence<Box<[u32]>>,
-    words: &mut [u32],
+fn find_words<E: Numeric, A: Numeric, N: Size>(
+    lanes: &Lanes<E, N>,
+    items: &mut [Vector<u32, N>],
+    words: &mut [Vector<u32, N>],
     #[comptime] word: Word,
+    #[comptime] is_first: bool,
     #[define(E, A)] _types: [ElemType; 2],
 ) {
-    if ABSOLUTE_POS < lanes.count * lanes.len {
-        let item = if items.len().comptime() > 0 {
-            items[0usize][ABSOLUTE_POS] as usize
+    if ABSOLUTE_POS * N::value() < lanes.count * lanes.len {
+        let first = if is_first {
+            ABSOLUTE_POS * N::value()
         } else {
-            ABSOLUTE_POS
+            items[ABSOLUTE_POS].extract(0usize) as usize
         };
-        if comptime![word == Word::Lane] {
-            words[ABSOLUTE_POS] = (item / lanes.len) as u32;
-        } else {
-            let ranked = lanes.rank::<A>(item / lanes.len, item % lanes.len);
-            words[ABSOLUTE_POS] =
-                if comptime![word == Word::Low] { ranked.low } else { ranked.high };
+        let (mut found, mut numbers) = (Vector::new((first / lanes.len) as u32), Vector::new(0u32));
+        if comptime![word != Word::Lane] {
+            let ranked = lanes.rank_vector::<A>(first / lanes.len, first % lanes.len);
+            #[unroll]
+            for slot in 0..N::value() {
+                found.insert(
+                    slot,
+                    if comptime![word == Word::Low] {
+                        ranked.index(slot).low
+                    } else {
+                        ranked.index(slot).high
+                    },
+                );
+                numbers.insert(slot, (first + slot) as u32);
+            }
+        }
+        words[ABSOLUTE_POS] = found;
+        if is_first {
+            items[ABSOLUTE_POS] = numbers;
         }
     }
 }
 
 #[cube(launch)]
 fn write_first<E: Numeric, P: Numeric>(
-    lanes: &Lanes<E>,
+    lanes: &Lanes<E, Const<1>>,
     items: &[u32],
     values: &mut [E],
     positions: &mut [P],

@@ -2,6 +2,8 @@
 //! counts, and move (Satish, Harris and Garland, "Designing Efficient Sorting Algorithms for Manycore
 //! GPUs", 2009).
 
+use std::ops::RangeInclusive;
+
 use burn_core::tensor::{DType, Shape};
 use burn_cubecl::tensor::CubeTensor;
 use cubecl::prelude::*;
@@ -21,30 +23,38 @@ const TILE: usize = UNITS * ROUNDS;
 /// A bit for each unit.
 const MASK_WORDS: usize = UNITS / 32;
 
-/// No key exceeds `greatest`. Without `items`, they are numbered in order.
+/// No key exceeds `greatest`. The items are numbered in order.
 pub(in crate::gpu) fn sort(
     keys: &KeyList,
-    items: Option<&CubeTensor>,
     greatest: u32,
     digit_bits: u32,
     limits: Limits,
 ) -> Sorted {
-    let digit = |shift: u32| DigitLaunch::new(shift, (1 << digit_bits) - 1);
     let mut sorted = Sorted::new(keys);
-    sort_by_digit(keys, items, &sorted, || digit(0), limits);
-    let mut spare = None;
-    for shift in (digit_bits..=greatest.ilog2()).step_by(digit_bits as usize) {
-        let to = spare.unwrap_or_else(|| Sorted::new(keys));
-        sort_by_digit(
-            &KeyList::of(&sorted.keys),
-            Some(&sorted.items),
-            &to,
-            || digit(shift),
+    sort_by_digit(keys, None, &sorted, || DigitLaunch::new(0, (1 << digit_bits) - 1), limits);
+    if greatest.ilog2() >= digit_bits {
+        sort_further(
+            [&mut sorted, &mut Sorted::new(keys)],
+            digit_bits..=greatest.ilog2(),
+            digit_bits,
             limits,
         );
-        spare = Some(std::mem::replace(&mut sorted, to));
     }
     sorted
+}
+
+/// Sorts a list by these `bits` of its keys, with a `spare` one to move them to and from.
+pub(super) fn sort_further(
+    [list, spare]: [&mut Sorted; 2],
+    bits: RangeInclusive<u32>,
+    digit_bits: u32,
+    limits: Limits,
+) {
+    for shift in bits.step_by(digit_bits as usize) {
+        let digit = || DigitLaunch::new(shift, (1 << digit_bits) - 1);
+        sort_by_digit(&KeyList::of(&list.keys), Some(&list.items), spare, digit, limits);
+        std::mem::swap(list, spare);
+    }
 }
 
 fn sort_by_digit(

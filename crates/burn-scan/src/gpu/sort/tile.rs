@@ -37,12 +37,14 @@ pub(super) fn sort(
     let (groups, members) =
         chosen.map_or((1, entries), |(_, groups)| (groups, entries.div_ceil(groups)));
     let count = if chosen.is_some() { job.call.k * members } else { entries };
-    let ((lanes, [stored, wide]), tile) = (job.bind(), len(job.x.dtype, job.limits));
+    let vector = if winners.is_none() && chosen.is_none() { job.vector() } else { 1 };
+    let ((lanes, [stored, wide]), tile) = (job.bind(vector), len(job.x.dtype, job.limits));
     let width = count.next_power_of_two();
     sort_tiles::launch(
         &positions.client,
         job.limits.grid(job.count.div_ceil(tile / width)),
         cube_dim(),
+        vector,
         lanes,
         LevelLaunch::new(
             sequence(winners.map(buffer)),
@@ -72,8 +74,8 @@ struct Level {
 
 /// Each lane has `2^width_bits` slots of the tile. Those without a candidate sort last.
 #[cube(launch)]
-fn sort_tiles<E: Numeric, A: Numeric, P: Numeric>(
-    lanes: &Lanes<E>,
+fn sort_tiles<E: Numeric, A: Numeric, P: Numeric, N: Size>(
+    lanes: &Lanes<E, N>,
     level: &Level,
     values: &mut Sequence<Box<[E]>>,
     positions: &mut [P],
@@ -85,10 +87,14 @@ fn sort_tiles<E: Numeric, A: Numeric, P: Numeric>(
     let mut tile = Tile::new(tile_len, comptime![element.size() == 8]);
     let first_lane = CUBE_POS * (tile_len.runtime() >> width_bits);
 
-    for slot in range_stepped(unit, tile_len, UNITS) {
+    let size = N::value();
+    for slot in range_stepped(unit * size, tile_len, comptime![UNITS * size]) {
         let (lane, candidate) =
             (first_lane + (slot >> width_bits), slot & ((1usize << width_bits) - 1));
-        tile.clear(slot);
+        #[unroll]
+        for part in 0..size {
+            tile.clear(slot + part);
+        }
         if lane < lanes.count && candidate < level.candidates {
             let mut entry = candidate;
             if level.chosen.len().comptime() > 0 {
@@ -101,7 +107,11 @@ fn sort_tiles<E: Numeric, A: Numeric, P: Numeric>(
                 if level.winners.len().comptime() > 0 {
                     entry = level.winners[0usize][lane * level.entries + entry] as usize;
                 }
-                tile.set(slot, &lanes.rank::<A>(lane, entry));
+                let ranked = lanes.rank_vector::<A>(lane, entry);
+                #[unroll]
+                for part in 0..size {
+                    tile.set(slot + part, &ranked[part]);
+                }
             }
         }
     }

@@ -25,11 +25,13 @@ pub(super) fn run(job: &SortJob, [values, positions]: &[CubeTensor; 2]) {
     let mut levels = vec![(None, job.len)];
     while let Some((below, entries)) = levels.last().filter(|(_, entries)| *entries > tile) {
         let groups = (entries.next_power_of_two() / members).max(tile);
-        let (winners, (lanes, dtypes)) = (list(groups), job.bind());
+        let vector = if below.is_none() { job.vector() } else { 1 };
+        let (winners, (lanes, dtypes)) = (list(groups), job.bind(vector));
         find_winners::launch(
             &winners.client,
-            job.limits.grid_of_units(job.count * groups),
+            job.limits.grid_of_units(job.count * groups / vector),
             cube_dim(),
+            vector,
             lanes,
             sequence(below.as_ref().map(buffer)),
             buffer(&winners),
@@ -50,30 +52,38 @@ pub(super) fn run(job: &SortJob, [values, positions]: &[CubeTensor; 2]) {
     }
 }
 
-/// A unit has one group of the level `below`. Neighbouring units read neighbouring entries.
+/// A unit has a vector of groups of the level `below`. Neighbouring units read neighbouring entries.
 #[cube(launch)]
-fn find_winners<E: Numeric, A: Numeric>(
-    lanes: &Lanes<E>,
+fn find_winners<E: Numeric, A: Numeric, N: Size>(
+    lanes: &Lanes<E, N>,
     below: &Sequence<Box<[u32]>>,
-    winners: &mut [u32],
+    winners: &mut [Vector<u32, N>],
     entries: usize,
     groups: usize,
     #[define(E, A)] _types: [ElemType; 2],
 ) {
-    let lane = ABSOLUTE_POS / groups;
+    let (first, last) = (ABSOLUTE_POS * N::value(), Vector::<u32, N>::new(u32::MAX));
+    let lane = first / groups;
     if lane < lanes.count {
-        let (mut high, mut low, mut position) =
-            (u32::MAX.runtime(), u32::MAX.runtime(), u32::MAX.runtime());
-        for entry in range_stepped(ABSOLUTE_POS % groups, entries, groups) {
+        let (mut high, mut low, mut position) = (last, last, last);
+        for entry in range_stepped(first % groups, entries, groups) {
             let mut member = entry;
             if below.len().comptime() > 0 {
                 member = below[0usize][lane * entries + entry] as usize;
             }
-            let ranked = lanes.rank::<A>(lane, member);
-            if ranked.precedes(&Ranked { high, low, position }) {
-                high = ranked.high;
-                low = ranked.low;
-                position = ranked.position;
+            let ranked = lanes.rank_vector::<A>(lane, member);
+            #[unroll]
+            for slot in 0..N::value() {
+                let best = Ranked {
+                    high: high.extract(slot),
+                    low: low.extract(slot),
+                    position: position.extract(slot),
+                };
+                if ranked.index(slot).precedes(&best) {
+                    high.insert(slot, ranked.index(slot).high);
+                    low.insert(slot, ranked.index(slot).low);
+                    position.insert(slot, ranked.index(slot).position);
+                }
             }
         }
         winners[ABSOLUTE_POS] = position;
