@@ -5,22 +5,22 @@ use burn::tensor::{DType, Distribution};
 use burn_scan::{Order, Scan, Side, cumsum, gather, searchsorted, topk};
 
 /// The filters apply in this order, and the most likely token always passes them.
-struct Sampler {
+pub struct Sampler {
     /// Divides the logits. Zero always gives the most likely token.
-    temperature: f32,
+    pub temperature: f32,
     /// Keeps this many of the most likely tokens.
-    top_k: usize,
+    pub top_k: usize,
     /// Keeps the fewest of those whose probabilities add up to this share.
-    top_p: f32,
+    pub top_p: f32,
     /// Keeps the tokens that are at least this share as likely as the most likely one.
-    min_p: f32,
+    pub min_p: f32,
 }
 
 impl Sampler {
     /// `[batch, vocabulary]` logits, and `[batch, samples]` draws from `[0, 1]`, to as many tokens.
     ///
     /// A token whose logit is `-inf` is never drawn. Each row needs at least one finite logit.
-    fn sample(&self, logits: Tensor<2>, draws: Tensor<2>) -> Tensor<2, Int> {
+    pub fn sample(&self, logits: Tensor<2>, draws: Tensor<2>) -> Tensor<2, Int> {
         let k = if self.temperature > 0. { self.top_k.clamp(1, logits.dims()[1]) } else { 1 };
         let (logits, tokens) = topk(logits, k, 1, Order::Descending);
         // In a half type, small probabilities would vanish.
