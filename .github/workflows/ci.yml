@@ -13,7 +13,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        script: [.ci/run, .ci/packaging, .ci/api, .ci/browser, .ci/arm, .ci/cuda-rocm, .ci/kernels, .ci/sanitize, .ci/peers]
+        script: [.ci/run, .ci/packaging, .ci/api, .ci/browser, .ci/arm, .ci/cuda-rocm, .ci/kernels, .ci/sanitize, .ci/peers, .ci/finetune]
     runs-on: ubuntu-latest
     timeout-minutes: 90
     env:
