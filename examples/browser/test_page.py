@@ -18,7 +18,7 @@ HERE = Path(__file__).parent
 SCREENSHOTS = Path(os.environ.get("CARGO_TARGET_DIR", HERE / "../../target")) / "screenshots"
 WEBGPU = ["--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader"]
 PAGE_TIMEOUT_MS = 20 * 60 * 1000
-CHECKS, WORKLOADS = 24, 14
+CHECKS, WORKLOADS = 31, 15
 SLOW_LINK = """
 const fetchAtOnce = fetch;
 self.fetch = async (address) => {
@@ -46,6 +46,24 @@ Backend.prototype.evaluate = async function (name, values) {
 };
 if (self.name === "gpu") Backend.prototype.train = () => Promise.reject(new Error("the device was lost"));
 """
+# These skip what comes before the timing.
+QUICK_START = """
+import { Backend } from "./pkg/browser.js";
+Backend.prototype.evaluate = async () => ({ values: [], positions: [], gradient: [] });
+Backend.prototype.train = async (steps, onLoss) => [1, LAST_LOSS].forEach((loss) => onLoss(loss));
+"""
+NAN_LOSS = QUICK_START.replace("LAST_LOSS", "NaN") + "Backend.prototype.report = async () => {};"
+LOST_WHILE_TIMED = QUICK_START.replace("LAST_LOSS", "0.5") + """
+const [{ requestDevice }, { report }] = [GPUAdapter.prototype, Backend.prototype];
+let device;
+GPUAdapter.prototype.requestDevice = async function (options) {
+  return (device = await requestDevice.call(this, options));
+};
+Backend.prototype.report = function (onReport) {
+  return report.call(this, (rows) => [onReport(rows), device?.destroy()]);
+};
+"""
+STALLED_LINK = "self.fetch = async () => new Response(new ReadableStream());"
 
 
 class PageTest(unittest.TestCase):
@@ -119,7 +137,7 @@ class PageTest(unittest.TestCase):
 
         page.set_viewport_size({"width": 320, "height": 640})
         page.screenshot(path=SCREENSHOTS / f"{screenshot}-phone.png", full_page=True)
-        page.click("summary")
+        page.click("#as-markdown summary")
         self.assertLessEqual(page.evaluate("document.documentElement.scrollWidth"), 320)
         for ratio in page.locator("td:nth-child(2), .ratio").all():
             box = ratio.bounding_box()
@@ -132,8 +150,10 @@ class PageTest(unittest.TestCase):
         ratios = {cells[0]: cells[1] for cells in table if "lacks this dtype" not in cells[1]}
         self.assertEqual(len(table), WORKLOADS)
         self.assertGreaterEqual(len(ratios), WORKLOADS - 1)
-        self.assertLessEqual({"cross_entropy", "linear_attention", "topk"}, set(ratios))
-        self.assertEqual(page.locator("#legend .key").count(), 3)
+        self.assertLessEqual({"cross_entropy", "gather_reduce", "linear_attention", "topk"}, set(ratios))
+        self.assertEqual(page.locator("#legend .key").count(), 2)
+        self.assertLessEqual({"plan", "share of a copy"}, set(page.locator("#terms dt").all_inner_texts()))
+        times = {cells[0]: [f"burn-scan, {cells[3]} ms", f"Burn, {cells[4]} ms"] for cells in table}
         self.assertEqual(page.locator("figure strong").all_inner_texts(), list(ratios))
         winners = []
         for figure, ratio in zip(page.locator("figure").all(), ratios.values()):
@@ -145,6 +165,10 @@ class PageTest(unittest.TestCase):
             share = "(bar) => Number(bar.style.getPropertyValue('--share'))"
             ours, burn = (figure.locator(bar).evaluate(share) for bar in (".ours", ".burn"))
             self.assertAlmostEqual(ours / burn / float(found[1]), 1, delta=0.06)
+            self.assertEqual(figure.locator(".bar").all_inner_texts(), times[figure.locator("strong").inner_text()])
+            width = "(bar) => parseFloat(getComputedStyle(bar, '::before').width)"
+            narrower, wider = sorted(figure.locator(bar).evaluate(width) for bar in (".ours", ".burn"))
+            self.assertTrue(narrower >= 4 and wider >= 200, (narrower, wider))
             self.assertIn(found[2], ("faster" if ours > burn else "slower", "within the noise"))
             self.assertEqual(figure.get_attribute("class") == "noise", found[2] == "within the noise")
             winners.append(found[2])
@@ -185,7 +209,11 @@ class PageTest(unittest.TestCase):
         page = self.run_page(WEBGPU, "webgpu")
         self.assertRegex(page.inner_text("#adapter"), "swiftshader.*WebGPU")
         self.assertRegex(page.inner_text("#checks"), f"^{CHECKS} of {CHECKS} operators agree")
-        self.assertRegex(page.inner_text("#verdict"), "The bits equal the CPU's in all 1[01] workloads .* other 3 ")
+        self.assertRegex(page.inner_text("#verdict"), "The bits equal the CPU's in all 1[12] workloads .* other 3 ")
+        page.click("#operators summary")
+        checked = page.locator("#operators li").all_inner_texts()
+        self.assertEqual(len(checked), CHECKS)
+        self.assertLessEqual({"unbind", "split", "unique", "linear_cross_entropy", "gather_log_softmax"}, set(checked))
 
     def test_the_page_says_that_it_has_no_webgpu_and_runs_on_the_cpu(self) -> None:
         page = self.run_page(["--disable-gpu"], "cpu")
@@ -199,7 +227,7 @@ class PageTest(unittest.TestCase):
         self.wait_for_status(page, rf"^Step \d+ of {CHECKS + 1 + WORKLOADS}: checking")
 
     def test_a_download_that_fails_can_be_tried_again(self) -> None:
-        for lost in ("browser_bg.wasm", "browser.js", "worker.js"):
+        for lost in ("browser_bg.wasm", "browser.js", "worker.js", "main.js", "view.js"):
             with self.subTest(lost=lost):
                 page = self.open("blank", WEBGPU, ";")
                 page.route(f"**/{lost}", lambda route: route.abort(), times=1)
@@ -233,6 +261,34 @@ class PageTest(unittest.TestCase):
             self.assertIn(words, markdown)
         page.get_by_role("button", name="Run on the CPU").click()
         self.wait_for_status(page, "timing")
+        for text in (page.inner_text("body"), self.copy(page)):
+            self.assertIn(f"2 of {CHECKS} checks FAILED on the GPU", text)
+            self.assertIn("cummax_with_indices (values); topk (positions).", text)
+
+    def test_a_gpu_that_is_lost_while_it_is_timed_stops_the_run(self) -> None:
+        page = self.open("", WEBGPU, LOST_WHILE_TIMED)
+        self.wait_for_status(page, "^Stopped")
+        self.assertRegex(page.inner_text("#verdict"), "^An error stopped the run at step .*: timing tall")
+        self.assertEqual(page.inner_text("#failure").count("Failed, "), 1)
+        self.assertTrue(page.get_by_role("button", name="Try again").is_visible())
+        page.get_by_role("button", name="Run on the CPU").click()
+        self.wait_for_status(page, "timing")
+        self.assertRegex(self.copy(page), r"(?s)On the GPU, until it failed:.*\| long \|")
+
+    def test_a_loss_that_is_no_number_is_a_failure(self) -> None:
+        page = self.open("", WEBGPU, NAN_LOSS)
+        self.wait_for_status(page, "^Done, with failures")
+        self.assertEqual(page.get_attribute("#verdict", "class"), "failed")
+        for text in (page.inner_text("body"), self.copy(page)):
+            self.assertRegex(text, "(?s)Training FAILED.*its loss was NaN at step 2")
+
+    def test_a_download_that_stalls_can_be_tried_again(self) -> None:
+        page = self.open("", WEBGPU, STALLED_LINK)
+        self.wait_for_status(page, "^Stopped")
+        self.assertIn("stalled", page.inner_text("#failure"))
+        page.unroute("**/worker.js")
+        page.get_by_role("button", name="Try again").click()
+        self.wait_for_status(page, "^Step")
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ pub use chunked::chunked_delta_rule;
 use comparison::{Comparison, Speed};
 pub use markdown::markdown;
 use row::Figures;
-pub use row::{HEADINGS, Row, digits};
+pub use row::{HEADINGS, Row, TERMS, digits};
 use side::{ROUNDS, SLOW_MS, Side, median};
 pub use verdict::verdict;
 pub use workloads::{WORKLOADS, Workload, duplicate, random};
@@ -38,7 +38,7 @@ const COPY_MS: f64 = 4.;
 const BURN_MS: f64 = 20.;
 
 /// Gives a row for each of the [`WORKLOADS`], and hands on the rows so far as each is measured. A workload that
-/// fails does not stop the others. `buffer_bytes` is the most that one tensor may take.
+/// fails does not stop the others, unless the device is then lost. `buffer_bytes` is the most that one tensor may take.
 pub async fn run(
     device: &Device,
     buffer_bytes: u64,
@@ -54,12 +54,20 @@ pub async fn run(
         let make = |size: usize| (workload.make)(device, size);
         let (figures, failure) = match measure(device, elements, make).await {
             Ok(figures) => (figures, None),
+            Err(error) if !is_working(device).await => {
+                return Err(error.context("the device was lost"));
+            }
             Err(error) => (None, Some(format!("{error:#}"))),
         };
         rows.push(Row { workload: workload.name, figures, failure });
         on_rows(&rows)?;
     }
     Ok(rows)
+}
+
+async fn is_working(device: &Device) -> bool {
+    let read = (Tensor::<1>::ones([1], device) * 2.).into_data_async().await;
+    read.is_ok_and(|data| data.iter::<f32>().eq([2.]))
 }
 
 async fn measure(

@@ -1,7 +1,7 @@
 //! The report as Markdown, for the command line. The web page writes its own, since it must be able to
 //! when this program has failed.
 
-use crate::row::{HEADINGS, Row};
+use crate::row::{HEADINGS, Row, TERMS};
 use crate::verdict::verdict;
 use crate::workloads::WORKLOADS;
 
@@ -15,10 +15,12 @@ pub fn markdown(facts: &[(&str, String)], rows: &[Row]) -> String {
         );
     }
     lines.push(format!("\n| {} | what it is |", HEADINGS.join(" | ")));
-    lines.push("|---|---|---|---|--:|--:|---|---|".into());
+    lines.push("|---|---|---|--:|--:|---|---|---|---|".into());
     for (row, workload) in rows.iter().zip(&WORKLOADS) {
         lines.push(format!("| {} | {} |", row.cells().join(" | "), workload.about));
     }
+    lines.push(String::new());
+    lines.extend(TERMS.map(|(term, meaning)| format!("- *{term}:* {meaning}")));
     lines.join("\n")
 }
 

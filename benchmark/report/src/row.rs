@@ -5,14 +5,28 @@ use serde::Serialize;
 use crate::agreement::Agreement;
 use crate::comparison::{Comparison, Speed, Winner};
 
-pub const HEADINGS: [&str; 7] = [
+pub const HEADINGS: [&str; 8] = [
     "workload",
     "speed against Burn",
-    "result against the CPU",
     "shape",
-    "ms",
-    "share of a copy",
+    "burn-scan, ms",
+    "Burn, ms",
+    "result against the CPU",
+    "burn-scan alone, at full size",
     "plan",
+];
+
+/// What the table's terms mean.
+pub const TERMS: [(&str, &str); 3] = [
+    (
+        HEADINGS[6],
+        "A measurement of its own, which is larger than the comparison where Burn would take too long.",
+    ),
+    (
+        "share of a copy",
+        "The call's speed as a share of the speed of copying as many bytes. 1 is the limit of the memory.",
+    ),
+    (HEADINGS[7], "The way in which burn-scan chose to run the full size on this device."),
 ];
 
 #[derive(Serialize)]
@@ -49,7 +63,7 @@ impl Row {
         else {
             let reason =
                 if self.failure.is_some() { "FAILED" } else { "the adapter lacks this dtype" };
-            return [self.workload, reason, "", "", "", "", ""].map(String::from);
+            return [self.workload, reason, "", "", "", "", "", ""].map(String::from);
         };
         let reason = if *burn_is_wrong { "Burn's result is wrong" } else { "Burn has none" };
         let ratio = comparison.as_ref().map_or(reason.into(), |comparison| {
@@ -58,8 +72,7 @@ impl Row {
                 Winner::Burn => "slower",
                 Winner::Neither => "within the noise",
             };
-            let at = (comparison.shape != *shape).then(|| format!(" at {:?}", comparison.shape));
-            format!("{}× ({winner}){}", digits(comparison.ratio(), 2), at.unwrap_or_default())
+            format!("{}× ({winner})", digits(comparison.ratio(), 2))
         });
         let agreement = match agreement {
             Some(Agreement::SameBits) => "same bits",
@@ -67,14 +80,21 @@ impl Row {
             Some(Agreement::Differs) => "DIFFERS",
             None => "this is the CPU",
         };
-        let [ms, share] = [digits(speed.ms, 3), digits(speed.share, 2)];
+        let (compared, ours) = comparison
+            .as_ref()
+            .map_or((shape, speed), |comparison| (&comparison.shape, &comparison.ours));
         [
             self.workload.into(),
             ratio,
+            format!("{compared:?}"),
+            digits(ours.ms, 3),
+            comparison.as_ref().map(|comparison| digits(comparison.burn.ms, 3)).unwrap_or_default(),
             agreement.into(),
-            format!("{shape:?}"),
-            ms,
-            share,
+            format!(
+                "{shape:?} in {} ms; share of a copy {}",
+                digits(speed.ms, 3),
+                digits(speed.share, 2)
+            ),
             plan.clone(),
         ]
     }

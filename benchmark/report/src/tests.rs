@@ -32,8 +32,10 @@ fn a_side_wins_only_if_each_of_its_rounds_is_clearly_ahead() {
     let ratios =
         ["2.0× (faster)", "0.25× (slower)", "1.0× (within the noise)", "2.0× (within the noise)"];
     for (row, ratio) in rows.iter().zip(ratios) {
-        assert_eq!(row.cells()[1], format!("{ratio} at [1, 8, 1]"));
+        assert_eq!(row.cells()[1], ratio);
     }
+    assert_eq!(rows[1].cells()[2..5], ["[1, 8, 1]", "4.00", "1.00"]);
+    assert!(rows[1].cells()[6].starts_with("[1, 64, 1] in "));
     assert_eq!(
         verdict(&rows),
         "burn-scan is faster than Burn on 1 of 4 workloads, slower on 1, and within the noise on 2. \

@@ -3,8 +3,8 @@
 use burn::tensor::activation::log_softmax;
 use burn::tensor::{DType, Device, Distribution, IndexingUpdateOp, Int, Tensor};
 use burn_scan::{
-    CrossEntropy, LinearAttention, Order, Scan, cross_entropy, cumsum, index_add, linear_attention,
-    linear_recurrence, topk,
+    CrossEntropy, Edges, LinearAttention, Order, Reduce, Scan, cross_entropy, cumsum,
+    gather_reduce, index_add, linear_attention, linear_recurrence, topk,
 };
 use serde::Serialize;
 
@@ -24,7 +24,7 @@ pub struct Workload {
     pub(crate) make: fn(&Device, usize) -> Option<Case>,
 }
 
-pub const WORKLOADS: [Workload; 14] = [
+pub const WORKLOADS: [Workload; 15] = [
     Workload {
         name: "long",
         about: "cumsum of one long sequence",
@@ -103,6 +103,11 @@ pub const WORKLOADS: [Workload; 14] = [
         make: |device, elements| Some(add(device, [1, elements / 128, 16], elements / 32)),
     },
     Workload {
+        name: "gather_reduce",
+        about: "summing weighted rows of 128 along a graph's edges, beside Burn's select and select_assign",
+        make: |device, elements| Some(propagate(device, (elements / 4096).max(2))),
+    },
+    Workload {
         name: "cross_entropy",
         about: "a language model's loss and its gradient, beside Burn's log_softmax and gather",
         make: |device, elements| Some(loss(device, rows(elements, 50257))),
@@ -162,6 +167,40 @@ fn add(device: &Device, table: [usize; 3], items: usize) -> Case {
         }),
         exact: true,
         ..Case::new(inputs, |case| index_add(case.input(0), 1, case.indices(), case.input(1)))
+    }
+}
+
+/// Each node has 16 edges on average. The indices are the sources, and then the targets.
+fn propagate(device: &Device, nodes: usize) -> Case {
+    fn ends(case: &Case) -> [Tensor<1, Int>; 2] {
+        let edges = case.inputs[1].dims()[0];
+        [0, edges].map(|first| case.indices().narrow(0, first, edges))
+    }
+    Case {
+        indices: Some(random_indices(device, 32 * nodes, nodes)),
+        burn: Some(|case| {
+            let ([sources, targets], x) = (ends(case), case.input(0));
+            x.zeros_like().select_assign(
+                0,
+                targets,
+                x.select(0, sources) * case.input(1),
+                IndexingUpdateOp::Add,
+            )
+        }),
+        exact: true,
+        reads: 16,
+        ..Case::new(
+            vec![random(device, [nodes, 1, 128]), random(device, [16 * nodes, 1, 1])],
+            |case| {
+                let [sources, targets] = ends(case);
+                let edges = Edges::new(sources, targets, case.inputs[0].dims()[0]);
+                gather_reduce(
+                    case.input(0),
+                    edges.weights(case.input(1).flatten::<1>(0, 2)),
+                    Reduce::Sum,
+                )
+            },
+        )
     }
 }
 

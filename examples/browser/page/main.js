@@ -3,10 +3,14 @@
 import { toMarkdown } from "./text.js";
 import { draw, find } from "./view.js";
 
+/** A download that brings nothing for so long has stalled. */
+const STALLED_MS = 30_000;
+
 /** @type {import("./types").Findings} */
 let findings;
 /** @type {Worker | undefined} */
 let worker;
+let watchdog = 0;
 
 /** @param {import("./types").Findings["step"]} step */
 function explain({ stage, text }) {
@@ -17,23 +21,37 @@ function explain({ stage, text }) {
   }[stage];
 }
 
-/** @param {import("./types").Failure} [earlierFailure] Given to run on the CPU instead. */
-function start(earlierFailure) {
+/** @param {Partial<import("./types").Findings>} news */
+function update(news) {
+  draw(Object.assign(findings, news));
+  clearTimeout(watchdog);
+  if (findings.step.stage === "download" && !findings.failure) {
+    watchdog = setTimeout(() => stop(`the download stalled for ${STALLED_MS / 1000} seconds`), STALLED_MS);
+  }
+}
+
+/** @param {string} message */
+function stop(message) {
+  // A Rust program cannot go on after a panic, so even the fallback needs a new worker.
   worker?.terminate();
-  findings = { step: { stage: "download", text: "Downloading" }, earlierFailure };
-  draw(findings);
+  // The fallback will name the CPU as its adapter, so the cause keeps the name of the one that failed.
+  const cause = [findings.adapter?.name, message].filter(Boolean).join(": ");
+  update({ failure: { sentence: explain(findings.step), cause } });
+  if (findings.step.stage === "device" && !findings.earlier) start(findings);
+}
+
+/** @param {import("./types").Findings} [earlier] The GPU's findings, to run on the CPU instead. */
+function start(earlier) {
+  worker?.terminate();
+  findings = { step: { stage: "download", text: "Downloading" }, earlier };
+  update({});
   find("#copied").textContent = "";
-  worker = new Worker("worker.js", { type: "module", name: earlierFailure ? "cpu" : "gpu" });
-  worker.onmessage = ({ data }) => draw(Object.assign(findings, data));
-  worker.onerror = (event) => {
+  const own = (worker = new Worker("worker.js", { type: "module", name: earlier ? "cpu" : "gpu" }));
+  const isRunning = () => own === worker && !findings.failure;
+  own.onmessage = ({ data }) => isRunning() && update(data);
+  own.onerror = (event) => {
     event.preventDefault();
-    // A Rust program cannot go on after a panic, so even the fallback needs a new worker.
-    worker?.terminate();
-    // The fallback will name the CPU as its adapter, so the cause keeps the name of the one that failed.
-    const cause = [findings.adapter?.name, event.message ?? "worker.js did not load"].filter(Boolean).join(": ");
-    const failure = { sentence: explain(findings.step), cause };
-    if (findings.step.stage === "device" && !earlierFailure) return start(failure);
-    draw(Object.assign(findings, { failure }));
+    if (isRunning()) stop(event.message ?? "worker.js did not load");
   };
 }
 
@@ -43,11 +61,11 @@ async function copy() {
     find("#copied").textContent = "Copied.";
   } catch {
     find("#copied").textContent = "The browser refused. The text is at the end of this page.";
-    find("details").setAttribute("open", "");
+    find("#as-markdown").setAttribute("open", "");
   }
 }
 
 find("#copy").onclick = copy;
 find("#retry").onclick = () => start();
-find("#use-cpu").onclick = () => start(findings.failure);
+find("#use-cpu").onclick = () => start(findings);
 start();

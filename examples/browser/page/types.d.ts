@@ -21,6 +21,7 @@ export interface Contents {
   operators: string[];
   workloads: { name: string; about: string }[];
   headings: string[];
+  terms: [string, string][];
 }
 
 export interface Evaluation {
@@ -37,13 +38,14 @@ export interface Findings {
   done?: boolean;
   contents?: Contents;
   adapter?: { name: string; kind: "gpu" | "software" | "cpu" };
-  checks?: { count: number; differing: string[] };
+  /** The operators that have been compared with the CPU, and the parts of their results that differ. */
+  checks?: { name: string; differing: string[] }[];
   losses?: number[];
   report?: { verdict: string; rows: { row: Row; cells: string[]; is_wrong: boolean }[] };
   /** What ended this run. */
   failure?: Failure;
-  /** Why this run is on the CPU, if the GPU failed. */
-  earlierFailure?: Failure;
+  /** If this run is on the CPU because the GPU failed, all that was found there. */
+  earlier?: Findings;
 }
 
 export interface Failure {

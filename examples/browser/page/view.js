@@ -21,40 +21,52 @@ function show(selector, textContent, failed = false) {
 
 /** @param {import("./types").Findings} findings */
 export function draw(findings) {
-  const { step, done, adapter, checks, report, failure, earlierFailure, contents } = findings;
-  const checksFailed = Boolean(checks?.differing.length);
-  const failed = Boolean(failure || checksFailed || report?.rows.some((row) => row.is_wrong));
+  const { step, done, adapter, report, failure, earlier, contents } = findings;
+  const checksFailed = text.failedChecks(findings).length > 0;
+  const wentWrong = [findings, text.ofGpu(findings)].some((run) => text.hasDiverged(run) || run.report?.rows.some((row) => row.is_wrong));
+  const failed = Boolean(failure || checksFailed || wentWrong);
   show("#verdict", text.verdict(findings) || INTRODUCTION, failed);
   show("#notice", text.notice(findings));
   show("#failure", text.causes(findings).map(([place, cause]) => `Failed, ${place}: ${cause}`).join("\n"));
-  show("#status", failure ? "Stopped." : done ? "Done." : `${step.text}…`);
+  show("#status", failure ? "Stopped." : done ? (failed ? "Done, with failures." : "Done.") : `${step.text}…`);
   show("#adapter", adapter?.name ?? "not open yet");
   show("#checks", text.checks(findings), checksFailed);
-  show("#training", text.training(findings));
+  show("#training", text.training(findings), text.hasDiverged(findings));
   show("#markdown", text.toMarkdown(findings));
 
   const progress = find("progress");
   progress.hidden = Boolean(failure || done);
   if (step.share === undefined) progress.removeAttribute("value");
   else progress.setAttribute("value", String(step.share));
-  find("#retry").hidden = !(failure || earlierFailure);
+  find("#retry").hidden = !(failure || earlier);
   find("#use-cpu").hidden = !(failure && step.stage === "work" && adapter?.kind !== "cpu");
+
+  const checks = text.ofGpu(findings).checks ?? [];
+  find("#operators").hidden = !checks.length;
+  if (checks.length !== find("#operators ul").childElementCount) {
+    find("#operators ul").replaceChildren();
+    checks.forEach((check) => append(find("#operators ul"), "li", text.describeCheck(check), check.differing.length ? "failed" : ""));
+  }
 
   const rows = report?.rows ?? [];
   if (rows.length === find("tbody").childElementCount) return;
-  ["#chart", "thead", "tbody"].forEach((selector) => find(selector).replaceChildren());
+  ["#chart", "thead", "tbody", "#terms"].forEach((selector) => find(selector).replaceChildren());
   if (!contents || !report) return;
+  for (const [term, meaning] of contents.terms) {
+    append(find("#terms"), "dt", term);
+    append(find("#terms"), "dd", meaning);
+  }
   const head = append(find("thead"), "tr");
   contents.headings.forEach((heading) => append(head, "th", heading));
   rows.forEach(({ row, cells, is_wrong }, place) => {
     const line = append(find("tbody"), "tr", "", is_wrong ? "failed" : "");
     cells.forEach((cell, column) => append(line, "td", cell).setAttribute("data-heading", contents.headings[column]));
-    appendBars(row, cells[1], contents.workloads[place].about);
+    appendBars(row, cells, contents.workloads[place].about);
   });
 }
 
-/** @param {import("./types").Row} row @param {string} ratio @param {string} about */
-function appendBars({ workload, figures }, ratio, about) {
+/** @param {import("./types").Row} row @param {string[]} cells @param {string} about */
+function appendBars({ workload, figures }, [, ratio, , ourMs, burnMs], about) {
   if (!figures) return;
   const { comparison } = figures;
   const figure = append(find("#chart"), "figure", "", comparison?.winner === "Neither" ? "noise" : "");
@@ -63,13 +75,11 @@ function appendBars({ workload, figures }, ratio, about) {
   append(caption, "span", ratio, "ratio");
   append(caption, "div", about, "about");
 
-  const ours = comparison?.ours ?? figures.speed;
-  /** @type {[string, string, import("./types").Speed][]} */
-  const bars = [["copy", "copy", { ms: ours.ms * ours.share, share: 1 }], ["ours", "burn-scan", ours]];
-  if (comparison) bars.push(["burn", "Burn", comparison.burn]);
-  figure.style.setProperty("--longest", String(Math.max(...bars.map(([, , { share }]) => share))));
-  for (const [className, name, { ms, share }] of bars) {
-    const bar = append(figure, "div", `${name}, ${Number(ms.toPrecision(3))} ms`, `bar ${className}`);
-    bar.style.setProperty("--share", String(share));
+  /** @type {[string, string, number][]} */
+  const bars = [["ours", `burn-scan, ${ourMs} ms`, (comparison?.ours ?? figures.speed).share]];
+  if (comparison) bars.push(["burn", `Burn, ${burnMs} ms`, comparison.burn.share]);
+  figure.style.setProperty("--longest", String(Math.max(...bars.map(([, , share]) => share))));
+  for (const [className, label, share] of bars) {
+    append(figure, "div", label, `bar ${className}`).style.setProperty("--share", String(share));
   }
 }

@@ -78,13 +78,12 @@ function beginStep() {
   if (what) send({ step: { stage: "work", text: `Step ${stepsBegun} of ${steps.length}: ${what}`, share } });
 }
 
-/** @type {string[]} */
-const differing = [];
-for (const [place, name] of checked.entries()) {
+/** @type {import("./types").Findings["checks"]} */
+const checks = [];
+for (const name of checked) {
   beginStep();
-  const parts = differingParts(await gpu?.evaluate(name, VALUES), await cpu.evaluate(name, VALUES));
-  if (parts.length) differing.push(`${name} (${parts.join(", ")})`);
-  send({ checks: { count: place + 1, differing } });
+  checks.push({ name, differing: differingParts(await gpu?.evaluate(name, VALUES), await cpu.evaluate(name, VALUES)) });
+  send({ checks });
 }
 
 beginStep();

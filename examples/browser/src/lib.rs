@@ -92,6 +92,7 @@ struct Contents {
     operators: Vec<&'static str>,
     workloads: &'static [Workload],
     headings: &'static [&'static str],
+    terms: &'static [(&'static str, &'static str)],
 }
 
 /// What this build can check and time.
@@ -102,6 +103,7 @@ pub fn contents() -> Result<JsValue, JsError> {
         operators: operators::ALL.map(|(name, _)| name).into(),
         workloads: &report::WORKLOADS,
         headings: &report::HEADINGS,
+        terms: &report::TERMS,
     })?)
 }
 

@@ -26,7 +26,7 @@ impl From<(Tensor<2>, Tensor<2, Int>)> for Output {
 
 type Operator = fn(Tensor<2>) -> Output;
 
-pub const ALL: [(&str, Operator); 24] = [
+pub const ALL: [(&str, Operator); 31] = [
     ("cumsum", |x| cumsum(x, 1).into()),
     ("cumsum, reverse and exclusive", |x| {
         cumsum(x, Scan::along(1).reverse(true).exclusive(true)).into()
@@ -75,6 +75,36 @@ pub const ALL: [(&str, Operator); 24] = [
         index_add(x.clone(), rule, -indices(&x), x).into()
     }),
     ("index_reduce, max", |x| index_reduce(x.clone(), 1, indices(&x), x * 2., Reduce::Max).into()),
+    ("gather_reduce, with weights", |x| {
+        let edges =
+            Edges::new(indices(&x).flip([0]), indices(&x), TARGETS).weights(select::<2, 1, _>(
+                x.clone(),
+                0,
+                0,
+            ));
+        gather_reduce(x.transpose(), edges, Reduce::Max).into()
+    }),
+    ("gather_reduce, of bags", |x| {
+        let offsets = Tensor::from_ints([0, 1, 1, x.dims()[1] as i32], &x.device());
+        let bags = Edges::bags(indices(&x), offsets).weights(select::<2, 1, _>(x.clone(), 0, 1));
+        gather_reduce(x.transpose(), bags.ignore(3), Reduce::Mean).into()
+    }),
+    ("unbind", |x| unbind::<2, 1, _>(x, 0).remove(1).unsqueeze::<2>().into()),
+    ("split", |x| split(x.clone(), 1, &[1, 0, x.dims()[1] - 1]).remove(2).into()),
+    ("unique", |x| {
+        let (distinct, inverse, count) = unique(indices(&x) * 5);
+        (x, Tensor::cat(vec![distinct, inverse, count], 0).unsqueeze()).into()
+    }),
+    ("linear_cross_entropy", |x| {
+        let (rows, options) = (x.clone().narrow(1, 0, ROWS), CrossEntropy::new().ignore(-100));
+        let labels = Tensor::from_ints([0, -100], &x.device());
+        linear_cross_entropy(rows, x, None, labels, options).unsqueeze::<2>().into()
+    }),
+    ("gather_log_softmax", |x| {
+        let found =
+            gather_log_softmax(x.clone(), 1, Tensor::from_ints([[0, 1], [1, 1]], &x.device()));
+        Tensor::cat(vec![found.chosen, found.log_sum_exp, found.entropy], 1).into()
+    }),
     ("cross_entropy", |x| {
         let labels = Tensor::from_ints([0, -100], &x.device());
         cross_entropy(x, labels, CrossEntropy::new().ignore(-100)).unsqueeze_dim::<2>(1).into()
