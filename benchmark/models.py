@@ -1,4 +1,4 @@
-"""The models of `src/models` in PyTorch, each as a function that takes one training step."""
+"""The models of `src/models` in PyTorch, each as a function that takes one training step, and the sums along edges."""
 
 from collections.abc import Callable, Iterator
 from importlib.util import find_spec
@@ -6,7 +6,7 @@ from importlib.util import find_spec
 import torch
 from attention import convolution, delta_rule
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, leaky_relu, mse_loss, normalize, softplus
+from torch.nn.functional import cross_entropy, embedding_bag, leaky_relu, mse_loss, normalize, softplus
 
 Steps = Iterator[tuple[str, Callable[[], object]]]
 
@@ -22,57 +22,107 @@ def stepper(optimizer: torch.optim.Optimizer, loss_of_batch: Callable[[], Tensor
     return step
 
 
-def language_model(sequences: int, length: int, vocabulary: int) -> Steps:
-    width, count = 256, sequences * length
-    embeddings, positions = nn.Embedding(vocabulary, width), nn.Parameter(torch.randn(1, length, width))
-    layer = nn.TransformerEncoderLayer(width, 4, 4 * width, 0, "gelu", batch_first=True, norm_first=True)
-    layers = nn.TransformerEncoder(layer, 4, nn.LayerNorm(width), enable_nested_tensor=False)
-    classifier = nn.Linear(width, vocabulary, bias=False)
-    text = (vocabulary ** torch.rand(count + 1) - 1).long()
-    future = nn.Transformer.generate_square_subsequent_mask(length)
-
-    def loss() -> Tensor:
-        x = layers(embeddings(text[:-1].view(sequences, length)) + positions, future, is_causal=True)
-        return cross_entropy(classifier(x.flatten(0, 1)), text[1:])
-
-    parameters = [positions, *nn.ModuleList([embeddings, layers, classifier]).parameters()]
-    yield "PyTorch", stepper(torch.optim.AdamW(parameters, 1e-4, fused=True), loss)
+def head_losses(labels: Tensor) -> Iterator[tuple[str, Callable[[Tensor, Tensor], Tensor]]]:
+    """The loss of `x` and a tied table, in each of PyTorch's forms. The label 0 is ignored."""
+    yield "PyTorch", lambda x, table: cross_entropy(x @ table.T, labels, ignore_index=0)
+    if not labels.all():
+        yield "PyTorch, rows left out", lambda x, table: cross_entropy(x[labels != 0] @ table.T, labels[labels != 0])
 
 
-def graph_attention(nodes: int, edges: int, classes: int) -> Steps:
-    heads, width = 4, 64
-    layers = nn.ModuleList(nn.Linear(width, outputs, bias=False) for outputs in (width, heads, heads, classes))
-    projection, as_source, as_target, classifier = layers
+def distilgpt2(sequences: int, length: int, vocabulary: int) -> Steps:
+    if not find_spec("transformers"):
+        return
+    from transformers import GPT2Config, GPT2Model
+
+    config = GPT2Config(vocab_size=vocabulary, n_layer=6, resid_pdrop=0, embd_pdrop=0, attn_pdrop=0, use_cache=False)
+    model = GPT2Model(config)
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
+    text = (vocabulary ** torch.rand(sequences, length + 1)).long()
+    labels = (text[:, 1:] * (torch.arange(length) >= length // 2)).flatten()
+
+    def training(loss: Callable[[Tensor, Tensor], Tensor]) -> Callable[[], object]:
+        return stepper(optimizer, lambda: loss(model(text[:, :-1]).last_hidden_state.flatten(0, 1), model.wte.weight))
+
+    # Leaving rows out is never the slower form, and a step takes seconds.
+    *_, (name, loss) = head_losses(labels)
+    yield name, training(loss)
+
+
+def graph_network(nodes: int, edges: int, heads: int) -> Steps:
+    """With no heads, the layers are convolutions. PyTorch gets its edges sorted beforehand."""
+    width, classes = 128, 16
     features, labels = torch.randn(nodes, width), torch.randint(classes, [nodes])
-    sources, targets = torch.randint(nodes, [2, edges])
+    sources, targets = torch.randint(nodes, [edges]), torch.randint(nodes, [edges]).sort().values
+    multiply = sparse_product(sources, targets, torch.rand(edges) / 8, nodes)
+    offsets = torch.searchsorted(targets, torch.arange(nodes))
 
     def sum_by_target(values: Tensor) -> Tensor:
         return values.new_zeros(nodes, values.shape[1]).index_add_(0, targets, values)
 
-    def loss() -> Tensor:
-        x = projection(features)
-        scores = leaky_relu(as_source(x).index_select(0, sources) + as_target(x).index_select(0, targets), 0.2)
+    def by_messages(x: Tensor, weights: Tensor) -> Tensor:
+        return sum_by_target((x.index_select(0, sources).view(edges, heads, -1) * weights[..., None]).flatten(1))
+
+    def by_bags(x: Tensor, weights: Tensor) -> Tensor:
+        pairs = zip(x.view(nodes, heads, -1).transpose(0, 1).contiguous(), weights.T.contiguous())
+        return torch.cat([embedding_bag(sources, rows, offsets, mode="sum", per_sample_weights=own) for rows, own in pairs], 1)
+
+    def attend(scores: Tensor) -> Tensor:
+        scores = leaky_relu(scores[:, :heads].index_select(0, sources) + scores[:, heads:].index_select(0, targets), 0.2)
         lowest = scores.new_full([nodes, heads], -torch.inf)
         shifts = lowest.scatter_reduce_(0, targets[:, None].expand_as(scores), scores.detach(), "amax")
         odds = (scores - shifts.index_select(0, targets)).exp()
-        weights = odds / sum_by_target(odds).index_select(0, targets)
-        messages = x.index_select(0, sources).view(edges, heads, -1) * weights[..., None]
-        return cross_entropy(classifier(sum_by_target(messages.flatten(1)).relu()), labels)
+        return odds / sum_by_target(odds).index_select(0, targets)
 
-    yield "PyTorch", stepper(torch.optim.Adam(layers.parameters(), fused=True), loss)
+    def training(propagate: Callable[[Tensor, Tensor], Tensor]) -> Callable[[], object]:
+        layers = nn.ModuleList(nn.Linear(width, size, bias=False) for size in [width, width, classes] + [2 * heads] * 2 * (heads > 0))
+
+        def loss() -> Tensor:
+            x = features
+            for layer in range(2):
+                x = layers[layer](x)
+                x = (propagate(x, attend(layers[3 + layer](x))) if heads else multiply(x)).relu()
+            return cross_entropy(layers[2](x), labels)
+
+        return stepper(torch.optim.Adam(layers.parameters(), fused=True), loss)
+
+    yield "PyTorch", training(by_messages)
+    if heads:
+        yield "PyTorch, as bags", training(by_bags)
 
 
-def embedding_bags(rows: int, bags: int, mean_size: int) -> Steps:
-    ids, labels = torch.randint(rows, [bags * mean_size]), torch.randint(16, [bags])
-    offsets = torch.searchsorted(torch.randint(bags, ids.shape).sort().values, torch.arange(bags))
+def sparse_product(sources: Tensor, targets: Tensor, weights: Tensor, nodes: int) -> Callable[[Tensor], Tensor]:
+    """A product with a CSR matrix. Its transpose is also made once, and not in each backward pass."""
+    ends = torch.stack([targets, sources]), torch.stack([sources, targets])
+    matrix, transpose = (torch.sparse_coo_tensor(pair, weights, (nodes, nodes)).to_sparse_csr() for pair in ends)
 
-    def training(sparse: bool) -> Callable[[], object]:
-        table, classifier = nn.EmbeddingBag(rows, 64, mode="sum", sparse=sparse), nn.Linear(64, 16)
-        optimizer = torch.optim.SGD([table.weight, *classifier.parameters()], 1e-2)
-        return stepper(optimizer, lambda: cross_entropy(classifier(table(ids, offsets)), labels))
+    class Product(torch.autograd.Function):
+        @staticmethod
+        def forward(context: object, x: Tensor) -> Tensor:
+            return matrix @ x
 
-    yield "PyTorch", training(sparse=False)
-    yield "PyTorch, sparse", training(sparse=True)
+        @staticmethod
+        def backward(context: object, *upstream: Tensor) -> Tensor:
+            return transpose @ upstream[0]
+
+    return Product.apply
+
+
+def embedding_bags(rows: int, bags: int, size: int) -> Steps:
+    ids, labels = (rows ** torch.rand(bags, size) - 1).long(), torch.randint(16, [bags])
+    table, classifier = nn.EmbeddingBag(rows, 64, mode="sum", sparse=True), nn.Linear(64, 16)
+    optimizer = torch.optim.Adagrad([table.weight, *classifier.parameters()], 1e-2)
+    yield "PyTorch, sparse", stepper(optimizer, lambda: cross_entropy(classifier(table(ids)), labels))
+
+
+def graph_sum(nodes: int, edges: int, width: int) -> Steps:
+    multiply = sparse_product(*torch.randint(nodes, [2, edges]), torch.rand(edges), nodes)
+    x = torch.randn(nodes, width, requires_grad=True)
+    yield "PyTorch", lambda: torch.autograd.grad(multiply(x).square().sum(), x)
+
+
+def bag_sums(rows: int, count: int, width: int) -> Steps:
+    table, ids = torch.randn(rows, width, requires_grad=True), torch.randint(rows, [count // 32, 32])
+    yield "PyTorch", lambda: torch.autograd.grad(embedding_bag(ids, table, mode="sum").square().sum(), table)
 
 
 def delta_layer(batch: int, length: int, width: int) -> Steps:
@@ -91,8 +141,11 @@ def delta_layer(batch: int, length: int, width: int) -> Steps:
 
 
 MODELS: dict[str, Callable[[int, int, int], Steps]] = {
-    "language model": language_model,
-    "graph attention": graph_attention,
+    "distilgpt2": distilgpt2,
+    "graph convolution": graph_network,
+    "graph attention": graph_network,
+    "graph-sum": graph_sum,
+    "bags": bag_sums,
     "embedding bags": embedding_bags,
     "Gated DeltaNet layer": delta_layer,
 }

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 import attention
 import torch
 import torch.utils.deterministic
-from models import MODELS
+from models import MODELS, head_losses
 from onnx_peer import onnx_sides
 
 if TYPE_CHECKING:
@@ -225,6 +225,20 @@ def loss(logits: torch.Tensor, labels: torch.Tensor, backward: bool) -> Sides:
     yield "PyTorch", call
 
 
+def head(rows: int, width: int, classes: int, labels: torch.Tensor) -> Sides:
+    leaves = [(torch.rand(count, width, device=DEVICE) / 2 - 0.25).requires_grad_() for count in (rows, classes)]
+    for name, head_loss in head_losses(labels):
+        yield name, lambda: torch.autograd.grad(head_loss(*leaves), leaves)
+
+
+def log_probabilities(logits: torch.Tensor, labels: torch.Tensor) -> Sides:
+    def call() -> object:
+        logs = logits.requires_grad_().log_softmax(1)
+        return torch.autograd.grad(logs.gather(1, labels[:, None]).sum() - (logs.exp() * logs).sum(), logits)
+
+    yield "PyTorch", call
+
+
 def convolution(x: torch.Tensor, backward: bool) -> Sides:
     leaves = [leaf.requires_grad_(backward) for leaf in (x, torch.rand(x.shape[2], 4, device=DEVICE))]
 
@@ -251,6 +265,9 @@ def sides(operator: str, backward: bool, shape: list[int], indices: list[int]) -
             steps = list(MODELS[operator](*shape))
         yield from steps
         return
+    if operator == "head":
+        yield from head(shape[0], shape[1], shape[2], torch.tensor(indices, device=DEVICE))
+        return
     if operator == "topk":
         yield from first_in_order(*shape)
         return
@@ -274,6 +291,8 @@ def sides(operator: str, backward: bool, shape: list[int], indices: list[int]) -
         yield from reducing(*operator.split(), x, torch.tensor(indices, device=DEVICE), backward)
     elif operator == "cross_entropy":
         yield from loss(x, torch.tensor(indices, device=DEVICE), backward)
+    elif operator == "gather_log_softmax":
+        yield from log_probabilities(x, torch.tensor(indices, device=DEVICE))
     elif operator == "causal_conv1d":
         yield from convolution(x, backward)
     elif operator == "searchsorted":

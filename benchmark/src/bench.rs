@@ -24,6 +24,8 @@ pub struct Bench {
     pub backend: Backend,
     pub device: Device,
     pub shrink: usize,
+    /// Only the steps whose names contain this are run.
+    pub model: String,
     peers: Option<RefCell<Peers>>,
     /// The most `elements * len` for which Burn's scan takes about a second.
     burn_budget: f64,
@@ -38,7 +40,14 @@ impl Bench {
     ) -> Result<Self> {
         let gpu = backend == Backend::Wgpu;
         let peers = peers.map(RefCell::new);
-        let mut bench = Self { backend, device, shrink, peers, burn_budget: f64::INFINITY };
+        let mut bench = Self {
+            backend,
+            device,
+            shrink,
+            model: String::new(),
+            peers,
+            burn_budget: f64::INFINITY,
+        };
         if gpu {
             bench.burn_budget = bench.measure_burn_budget()?;
         }

@@ -32,6 +32,9 @@ struct Arguments {
     /// [default: all of them]
     #[arg(long, value_delimiter = ',')]
     only: Vec<Section>,
+    /// Among the whole steps, run only those whose name contains this
+    #[arg(long, default_value = "", hide_default_value = true)]
+    model: String,
     /// Also time PyTorch, and NumPy, JAX and CuPy where installed, with this interpreter
     #[arg(long, value_name = "PYTHON")]
     peers: Option<PathBuf>,
@@ -82,7 +85,8 @@ fn main() -> Result<()> {
         let variables = if arguments.system_allocator { &[][..] } else { &KEEP_FREED_MEMORY };
         let start = |python: &PathBuf| Peers::start(python, backend == Backend::Wgpu, variables);
         let peers = arguments.peers.as_ref().map(start).transpose()?;
-        let bench = Bench::new(backend, device, arguments.shrink.get(), peers)?;
+        let mut bench = Bench::new(backend, device, arguments.shrink.get(), peers)?;
+        bench.model.clone_from(&arguments.model);
         for section in sections {
             let table = section.run(&bench)?;
             if !table.rows.is_empty() {

@@ -24,7 +24,6 @@ pub struct DeltaLayer {
 }
 
 impl Model for DeltaLayer {
-    const NAME: &'static str = "Gated DeltaNet layer";
     const LEARNING_RATE: f64 = 1e-4;
     /// The input and the wanted output.
     type Batch = [Tensor<3>; 2];

@@ -1,4 +1,5 @@
-//! One layer of graph attention (arXiv 1710.10903) that classifies nodes, trained with Adam.
+//! Two layers that classify the nodes of a graph, trained with Adam: graph convolutions (arXiv 1609.02907), or graph
+//! attention (arXiv 1710.10903).
 
 use burn::nn::{Linear, LinearConfig};
 use burn::optim::{AdamConfig, ModuleOptimizer};
@@ -9,47 +10,52 @@ use burn::tensor::activation::{leaky_relu, relu};
 use super::{Indices, Model, Operators, indices};
 use crate::sections::indices::{UNIFORM, draw};
 
-const HEADS: usize = 4;
-const HEAD_WIDTH: usize = 16;
-const WIDTH: usize = HEADS * HEAD_WIDTH;
+const WIDTH: usize = 128;
+const CLASSES: usize = 16;
 
 #[derive(Module, Debug)]
-pub struct GraphAttention {
-    projection: Linear,
-    as_source: Linear,
-    as_target: Linear,
+pub struct GraphNetwork {
+    layers: Vec<Layer>,
     classifier: Linear,
 }
 
+#[derive(Module, Debug)]
+struct Layer {
+    projection: Linear,
+    /// For attention, these score a node as a source and as a target.
+    scores: Vec<Linear>,
+}
+
+#[derive(Clone)]
 pub struct Graph {
     features: Tensor<2>,
-    sources: Indices,
-    targets: Indices,
+    /// The sources and the targets, in no order.
+    ends: [Indices; 2],
+    /// Those of a convolution.
+    weights: Tensor<2>,
     labels: Indices,
 }
 
-impl Model for GraphAttention {
-    const NAME: &'static str = "graph attention";
+impl Model for GraphNetwork {
     const LEARNING_RATE: f64 = 1e-3;
     type Batch = Graph;
 
-    fn new([nodes, edges, classes]: [usize; 3], device: &Device) -> (Self, Graph) {
+    /// With no heads, the layers are convolutions.
+    fn new([nodes, edges, heads]: [usize; 3], device: &Device) -> (Self, Graph) {
         let linear =
             |outputs: usize| LinearConfig::new(WIDTH, outputs).with_bias(false).init(device);
-        let model = Self {
+        let layer = |_| Layer {
             projection: linear(WIDTH),
-            as_source: linear(HEADS),
-            as_target: linear(HEADS),
-            classifier: linear(classes),
+            scores: (0..2 * heads.min(1)).map(|_| linear(heads)).collect(),
         };
         let mut ends = draw(2 * edges, nodes, UNIFORM);
         let graph = Graph {
             features: Tensor::random([nodes, WIDTH], Distribution::Normal(0., 1.), device),
-            sources: indices(ends.split_off(edges), device),
-            targets: indices(ends, device),
-            labels: indices(draw(nodes, classes, UNIFORM), device),
+            ends: [indices(ends.split_off(edges), device), indices(ends, device)],
+            weights: Tensor::random([edges, 1], Distribution::Uniform(0., 0.125), device),
+            labels: indices(draw(nodes, CLASSES, UNIFORM), device),
         };
-        (model, graph)
+        (Self { layers: (0..2).map(layer).collect(), classifier: linear(CLASSES) }, graph)
     }
 
     fn optimizer() -> ModuleOptimizer {
@@ -57,26 +63,45 @@ impl Model for GraphAttention {
     }
 
     fn loss(&self, graph: &Graph, operators: &Operators) -> Tensor<1> {
-        let x = self.projection.forward(graph.features.clone());
-        let (device, nodes, [edges]) = (x.device(), x.dims()[0], graph.sources.dims());
-        let at_sources = |x: Tensor<2>| (operators.select)(x, graph.sources.clone());
-        let at_targets = |x: Tensor<2>| (operators.select)(x, graph.targets.clone());
-        let sum_by_target = |values: Tensor<2>| {
-            let zeros = Tensor::zeros([nodes, values.dims()[1]], &device);
-            (operators.add)(zeros, graph.targets.clone(), values)
-        };
-
-        let scores = at_sources(self.as_source.forward(x.clone()))
-            + at_targets(self.as_target.forward(x.clone()));
-        let scores = leaky_relu(scores, 0.2);
-        // A softmax over the edges that enter each node.
-        let lowest = Tensor::full([nodes, HEADS], f32::MIN, &device);
-        let shifts = (operators.max)(lowest, graph.targets.clone(), scores.clone().detach());
-        let odds = (scores - at_targets(shifts)).exp();
-        let weights = odds.clone() / at_targets(sum_by_target(odds));
-
-        let messages = at_sources(x).reshape([edges, HEADS, HEAD_WIDTH]) * weights.unsqueeze_dim(2);
-        let logits = self.classifier.forward(relu(sum_by_target(messages.flatten(1, 2))));
-        (operators.loss)(logits, graph.labels.clone())
+        let x = self.layers.iter().fold(graph.features.clone(), |x, layer| {
+            let x = layer.projection.forward(x);
+            let weights = match &layer.scores[..] {
+                [as_source, as_target] => attend(
+                    [as_source, as_target].map(|score| score.forward(x.clone())),
+                    &graph.ends,
+                    operators,
+                ),
+                _ => graph.weights.clone(),
+            };
+            let (nodes, heads) = (x.dims()[0], weights.dims()[1]);
+            relu(
+                (operators.propagate)(
+                    x.reshape([nodes, heads, WIDTH / heads]),
+                    graph.ends.clone(),
+                    weights,
+                )
+                .flatten(1, 2),
+            )
+        });
+        (operators.loss)(self.classifier.forward(x), graph.labels.clone())
     }
+}
+
+/// A softmax over the edges that enter each node.
+fn attend(
+    [as_source, as_target]: [Tensor<2>; 2],
+    [sources, targets]: &[Indices; 2],
+    operators: &Operators,
+) -> Tensor<2> {
+    let (shape, device) = (as_source.dims(), as_source.device());
+    let at_targets = |x: Tensor<2>| (operators.select)(x, targets.clone());
+    let scores =
+        leaky_relu((operators.select)(as_source, sources.clone()) + at_targets(as_target), 0.2);
+    let shifts = (operators.max)(
+        Tensor::full(shape, f32::MIN, &device),
+        targets.clone(),
+        scores.clone().detach(),
+    );
+    let odds = (scores - at_targets(shifts)).exp();
+    odds.clone() / at_targets((operators.add)(Tensor::zeros(shape, &device), targets.clone(), odds))
 }

@@ -7,17 +7,21 @@ pub mod delta;
 pub mod graph;
 pub mod language;
 
-use burn::nn::loss::CrossEntropyLossConfig;
+use burn::nn::loss::CrossEntropyLoss;
 use burn::optim::{GradientsParams, ModuleOptimizer};
 use burn::prelude::*;
 use burn::tensor::IndexingUpdateOp;
 use burn::tensor::module::embedding;
 use burn_scan::{
-    CausalConv, CrossEntropy, LinearAttention, Reduce, causal_conv1d, cross_entropy, index_add,
-    index_reduce, index_select, linear_attention,
+    CausalConv, CrossEntropy, Edges, LinearAttention, Reduce, causal_conv1d, cross_entropy,
+    gather_reduce, index_add, index_reduce, index_select, linear_attention, linear_cross_entropy,
 };
 
 pub type Indices = Tensor<1, Int>;
+/// Takes one training step, and gives the loss.
+pub type Step = Box<dyn FnMut() -> Tensor<1> + Send>;
+
+pub const PADDING: usize = 0;
 
 /// The operators that differ between the two sides. All indices name rows.
 pub struct Operators {
@@ -27,6 +31,10 @@ pub struct Operators {
     pub add: fn(Tensor<2>, Indices, Tensor<2>) -> Tensor<2>,
     pub max: fn(Tensor<2>, Indices, Tensor<2>) -> Tensor<2>,
     pub loss: fn(Tensor<2>, Indices) -> Tensor<1>,
+    /// Sums the rows of `[nodes, heads, width]` from sources into targets, with a weight for each edge and head.
+    pub propagate: fn(Tensor<3>, [Indices; 2], Tensor<2>) -> Tensor<3>,
+    /// The loss of a layer whose weight is a tied table. The label [`PADDING`] is ignored.
+    pub head: fn(Tensor<2>, Tensor<2>, Indices) -> Tensor<1>,
     /// A causal convolution and SiLU.
     pub convolve: fn(Tensor<3>, Tensor<2>) -> Tensor<3>,
     /// The gated delta rule, from `q`, `k` and `v`, the gates' logarithms, and `beta`.
@@ -39,6 +47,19 @@ pub const BURN_SCAN: Operators = Operators {
     add: |x, rows, values| index_add(x, 0, rows, values),
     max: |x, rows, values| index_reduce(x, 0, rows, values, Reduce::Max),
     loss: |logits, labels| cross_entropy(logits, labels, CrossEntropy::new()),
+    propagate: |x, [sources, targets], weights| {
+        let edges = Edges::new(sources, targets, x.dims()[0]).weights(weights);
+        gather_reduce(x, edges, Reduce::Sum)
+    },
+    head: |x, table, labels| {
+        linear_cross_entropy(
+            x,
+            table.transpose(),
+            None,
+            labels,
+            CrossEntropy::new().ignore(PADDING as i64),
+        )
+    },
     convolve: |x, weight| causal_conv1d(x, weight, CausalConv::new().silu(true)).0,
     attend: |[q, k, v], log_decay, beta| {
         linear_attention(q, k, v, LinearAttention::new().log_decay(log_decay).beta(beta)).0
@@ -50,17 +71,23 @@ pub const BUILT_IN: Operators = Operators {
     select: |x, rows| x.select(0, rows),
     add: |x, rows, values| x.select_assign(0, rows, values, IndexingUpdateOp::Add),
     max: |x, rows, values| x.select_assign(0, rows, values, IndexingUpdateOp::Max),
-    loss: |logits, labels| {
-        CrossEntropyLossConfig::new().init(&logits.device()).forward(logits, labels)
+    loss: |logits, labels| CrossEntropyLoss::new(None, &logits.device()).forward(logits, labels),
+    propagate: |x, [sources, targets], weights| {
+        let (zeros, messages) =
+            (Tensor::zeros(x.dims(), &x.device()), x.select(0, sources) * weights.unsqueeze_dim(2));
+        zeros.select_assign(0, targets, messages, IndexingUpdateOp::Add)
+    },
+    head: |x, table, labels| {
+        CrossEntropyLoss::new(Some(PADDING), &x.device())
+            .forward(x.matmul(table.transpose()), labels)
     },
     convolve: delta::padded_convolution,
     attend: report::chunked_delta_rule,
 };
 
 pub trait Model: Module + 'static {
-    const NAME: &'static str;
     const LEARNING_RATE: f64;
-    type Batch;
+    type Batch: Clone + Send;
 
     /// `size` is the model's three sizes, which PyTorch is told too.
     fn new(size: [usize; 3], device: &Device) -> (Self, Self::Batch);
@@ -68,27 +95,21 @@ pub trait Model: Module + 'static {
     fn loss(&self, batch: &Self::Batch, operators: &Operators) -> Tensor<1>;
 }
 
-/// A model in training, with one side's operators.
-pub struct Training<M> {
-    /// This is `None` only during a step.
-    model: Option<M>,
-    optimizer: ModuleOptimizer,
-    operators: &'static Operators,
+/// The steps of one new model with our operators, and with Burn's.
+pub fn steps<M: Model>(size: [usize; 3], device: &Device) -> [Step; 2] {
+    let (model, batch) = M::new(size, device);
+    [&BURN_SCAN, &BUILT_IN].map(|operators| step(model.clone(), batch.clone(), operators))
 }
 
-impl<M: Model> Training<M> {
-    pub fn new(model: &M, operators: &'static Operators) -> Self {
-        Self { model: Some(model.clone()), optimizer: M::optimizer(), operators }
-    }
-
-    /// Runs the forward pass, the backward pass and the optimiser, and gives the loss.
-    pub fn step(&mut self, batch: &M::Batch) -> Tensor<1> {
-        let model = self.model.take().expect("no step has failed");
-        let loss = model.loss(batch, self.operators);
-        let gradients = GradientsParams::from_grads(loss.backward(), &model);
-        self.model = Some(self.optimizer.step(M::LEARNING_RATE, model, gradients));
+fn step<M: Model>(model: M, batch: M::Batch, operators: &'static Operators) -> Step {
+    let (mut model, mut optimizer) = (Some(model), M::optimizer());
+    Box::new(move || {
+        let current = model.take().expect("no step has failed");
+        let loss = current.loss(&batch, operators);
+        let gradients = GradientsParams::from_grads(loss.backward(), &current);
+        model = Some(optimizer.step(M::LEARNING_RATE, current, gradients));
         loss.inner()
-    }
+    })
 }
 
 fn indices(values: Vec<i32>, device: &Device) -> Indices {

@@ -2,7 +2,9 @@
 
 mod attention;
 mod cliffs;
+mod edges;
 mod family;
+mod heads;
 pub mod indices;
 pub mod install;
 mod load;
@@ -25,10 +27,14 @@ use crate::table::Table;
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Section {
-    /// Whole training steps of four models
+    /// Whole training steps of five models
     Steps,
     /// `cross_entropy`
     Losses,
+    /// `linear_cross_entropy` and `gather_log_softmax`
+    Heads,
+    /// `gather_reduce` and `unbind`
+    Edges,
     /// `cumsum` on each shape
     Scans,
     /// Options, layouts and dtypes beside the plain case
@@ -70,6 +76,8 @@ impl Section {
         let rows = match self {
             Self::Steps => steps::run(bench, steps::Figure::Time)?,
             Self::Losses => losses::run(bench)?,
+            Self::Heads => heads::run(bench)?,
+            Self::Edges => edges::run(bench)?,
             Self::Scans => scans::shapes(bench)?,
             Self::Variants => scans::variants(bench)?,
             Self::Lengths => scans::lengths(bench)?,
@@ -96,6 +104,8 @@ impl Section {
                 .chain(sequences::memory(bench)?.into_iter().map(Ok))
                 .chain(attention::memory(bench)?.into_iter().map(Ok))
                 .chain(losses::memory(bench))
+                .chain(heads::memory(bench))
+                .chain(edges::memory(bench))
                 .chain(steps::run(bench, steps::Figure::Memory)?.into_iter().map(Ok))
                 .collect::<Result<_>>()?,
         };

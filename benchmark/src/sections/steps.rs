@@ -3,19 +3,19 @@
 use std::cell::RefCell;
 
 use anyhow::{Result, ensure};
+use burn::tensor::Device;
 use report::side::Side;
+use transformer::gpt2::Gpt2;
 
 use crate::bench::Bench;
-use crate::models::bags::EmbeddingBags;
 use crate::models::delta::DeltaLayer;
-use crate::models::graph::GraphAttention;
-use crate::models::language::LanguageModel;
-use crate::models::{BUILT_IN, BURN_SCAN, Model, Training};
+use crate::models::graph::GraphNetwork;
+use crate::models::{Step, bags, steps};
 use crate::peers::Request;
 use crate::table::{KEPT, Row};
 
 /// A step can take seconds, and is still timed this often.
-const ROUNDS: usize = 7;
+const ROUNDS: usize = 5;
 
 #[derive(Clone, Copy)]
 pub enum Figure {
@@ -23,49 +23,58 @@ pub enum Figure {
     Memory,
 }
 
+type MakeSteps = fn([usize; 3], &Device) -> [Step; 2];
+
 pub fn run(bench: &Bench, figure: Figure) -> Result<Vec<Row>> {
-    Ok(vec![
-        measure::<LanguageModel>(bench, [bench.scaled(4), 128, bench.shrunk(50257)], figure)?,
-        measure::<GraphAttention>(
-            bench,
-            [bench.scaled(1 << 15), bench.scaled(1 << 18), 16],
-            figure,
-        )?,
-        measure::<EmbeddingBags>(bench, [bench.scaled(1 << 17), bench.scaled(4096), 32], figure)?,
-        measure::<DeltaLayer>(
-            bench,
+    let graph = |heads: usize| [bench.scaled(1 << 15), bench.scaled(1 << 19), heads];
+    // Memory is measured on more tokens, at which the logits matter.
+    let sequences = bench.scaled(if let Figure::Time = figure { 4 } else { 16 });
+    let models: [(&str, MakeSteps, [usize; 3]); 5] = [
+        ("distilgpt2", steps::<Gpt2>, [sequences, 256, bench.shrunk(50257)]),
+        ("graph convolution", steps::<GraphNetwork>, graph(0)),
+        ("graph attention", steps::<GraphNetwork>, graph(4)),
+        ("embedding bags", bags::steps, [bench.scaled(1 << 20), bench.scaled(4096), 32]),
+        (
+            "Gated DeltaNet layer",
+            steps::<DeltaLayer>,
             [bench.scaled(1), bench.shrunk(1024).next_multiple_of(64), 512],
-            figure,
-        )?,
-    ])
+        ),
+    ];
+    let chosen = models.into_iter().filter(|(name, ..)| name.contains(&bench.model));
+    chosen
+        .map(|(name, make, shape)| {
+            measure(bench, name, make(shape, &bench.device.clone().autodiff()), shape, figure)
+        })
+        .collect()
 }
 
-fn measure<M: Model<Batch: Sync>>(bench: &Bench, shape: [usize; 3], figure: Figure) -> Result<Row> {
-    let (model, batch) = M::new(shape, &bench.device.clone().autodiff());
-    let [mut ours, mut burns] = [&BURN_SCAN, &BUILT_IN].map(|side| Training::new(&model, side));
-    drop(model);
-    // The second loss depends on the first step's gradients. These steps also make the optimisers' states.
-    for _ in 0..2 {
-        let losses = [&mut ours, &mut burns].map(|side| side.step(&batch).into_scalar::<f64>());
-        ensure!((losses[0] / losses[1] - 1.).abs() < 1e-4, "the {} has losses {losses:?}", M::NAME);
+fn measure(
+    bench: &Bench,
+    name: &str,
+    mut steps: [Step; 2],
+    shape: [usize; 3],
+    figure: Figure,
+) -> Result<Row> {
+    // The second loss depends on the first step's gradients. That step also makes the optimisers' states.
+    for _ in 0..if let Figure::Time = figure { 2 } else { 1 } {
+        let losses = steps.each_mut().map(|step| step().into_scalar::<f64>());
+        ensure!((losses[0] / losses[1] - 1.).abs() < 1e-4, "{name} has losses {losses:?}");
     }
-
-    let request = Request { operator: M::NAME, backward: true, shape: &shape, indices: &[] };
-    let trainings = [(KEPT, ours), ("Burn", burns)];
+    let request = Request { operator: name, backward: true, shape: &shape, indices: &[] };
+    let steps = Vec::from_iter([KEPT, "Burn"].into_iter().zip(steps.map(RefCell::new)));
     match figure {
         Figure::Time => {
-            let trainings = trainings.map(|(name, training)| (name, RefCell::new(training)));
-            let sides = trainings.each_ref().map(|(name, training)| {
-                Side::new(name, || (), |()| training.borrow_mut().step(&batch))
-            });
-            bench.compare_slow(M::NAME.into(), &sides, request, ROUNDS)
+            let sides =
+                steps.iter().map(|(side, step)| Side::new(side, || (), |()| step.borrow_mut()()));
+            bench.compare_slow(name.into(), &Vec::from_iter(sides), request, ROUNDS)
         }
         Figure::Memory => {
-            let sides = trainings
-                .map(|(name, mut training)| bench.kibibytes(name, || training.step(&batch)));
-            let mut figures = sides.into_iter().collect::<Result<Vec<_>>>()?;
+            let sides = steps
+                .into_iter()
+                .map(|(side, step)| bench.kibibytes(side, step.into_inner().as_mut()));
+            let mut figures = sides.collect::<Result<Vec<_>>>()?;
             figures.extend(bench.kibibytes_of_peers(request)?);
-            Ok(Row { workload: format!("{}, a step", M::NAME), figures })
+            Ok(Row { workload: format!("{name}, a step"), figures })
         }
     }
 }
