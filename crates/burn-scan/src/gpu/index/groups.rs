@@ -11,7 +11,7 @@ use crate::algebra::tree::INDEX_BLOCK as BLOCK;
 #[derive(CubeType, CubeLaunch)]
 pub(super) struct Groups {
     /// In sorted order. If they are left out, they are found in the `ends`.
-    keys: Sequence<Box<[u32]>>,
+    pub keys: Sequence<Box<[u32]>>,
     item_ids: Box<[u32]>,
     /// Only for [edges](super::edges): each one's key and the row that it reads.
     pub ends: Sequence<Box<[u32]>>,

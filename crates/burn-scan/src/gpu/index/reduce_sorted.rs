@@ -149,11 +149,18 @@ fn reduce_groups<E: Numeric, A: Numeric, N: Size>(
         // The unit at a group's start takes its largest blocks first, and its last items one by one.
         let mut total = table.start::<A>(flat);
         let mut at = anchor;
+        // Without keys, each comparison of two entries takes four loads, so the end is found once.
+        let knows_end = comptime![by_row && groups.keys.len() == 0];
+        let end = if knows_end { groups.count_below(slot + 1) } else { anchor };
         #[unroll]
         for from_top in 0..comptime![levels + 1] {
             let part_level = comptime![levels - from_top];
             let part_size = comptime![BLOCK.pow(part_level as u32)];
-            while groups.in_same_group(anchor, at + part_size - 1) {
+            while if knows_end {
+                at + part_size <= end
+            } else {
+                groups.in_same_group(anchor, at + part_size - 1)
+            } {
                 total.absorb(
                     &blocks.get::<E>(groups, values, at, &column, part_level, reduce),
                     reduce,

@@ -66,7 +66,7 @@ impl Shape {
     ) -> Result<Self> {
         let keys_in_unit = keys.next_power_of_two().clamp(4, most_keys);
         let team = keys.div_ceil(keys_in_unit).next_power_of_two();
-        // Two vectors of partial sums for each unit, and two words for the piece.
+        // Two vectors of partial sums for each unit, and four words for the piece.
         let room = limits.shared_bytes - 2 * UNITS * vector * wide.size() - 16;
         let defers = call.inputs.log_decay.is_some() && wide != DType::F64;
         let copies = usize::from(defers && call.inputs.beta.is_some());

@@ -18,6 +18,9 @@ use crate::gpu::device::limits::{UNITS, cube_dim};
 use crate::gpu::device::tensor::{FlatTensor, buffer, element, sequence, types};
 use crate::gpu::device::view::FlatView;
 
+/// The place of a state that is not stored.
+const NOWHERE: u32 = u32::MAX;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Pass {
     /// Writes `o`.
@@ -241,7 +244,7 @@ fn walk<
     let column = first_column + unit % teams;
 
     // WGSL allows barriers only in a loop whose bound it knows to be the same for every unit.
-    let mut found = Shared::<[u32]>::new_slice(2usize);
+    let mut found = Shared::<[u32]>::new_slice(4usize);
     if unit == 0 {
         let sequence =
             if config.by_slot { schedule.sequence_in::<W>(window, walker) } else { walker };
@@ -250,6 +253,12 @@ fn walk<
         found[0usize] =
             select(config.by_slot && piece.first_slot != walker, 0u32, piece.tokens as u32);
         found[1usize] = sequence as u32;
+        // Where the state goes at the end, if anywhere. Kept in registers, these would make the kernel spill.
+        let ends = if is_reverse { piece.is_first } else { piece.is_last };
+        let checkpoint = places.state(piece.checkpoint + comptime![is_replay as usize], value_head);
+        let is_carried = (is_forward || ends) && sequence < states.carried;
+        found[2usize] = select(!ends && states.hands_on == 1, checkpoint as u32, NOWHERE);
+        found[3usize] = select(is_carried, places.state(sequence, value_head) as u32, NOWHERE);
     }
     let count = workgroup_uniform_load(&found[0usize]) as usize;
     // An empty sequence hands its first state on in window 0, unless the carry has that already.
@@ -260,9 +269,8 @@ fn walk<
     let sequence = found[1usize] as usize;
     let piece = schedule.piece::<W>(window, sequence);
     let (first, first_slot) = (piece.first_token, piece.first_slot);
-    let (begins, ends) =
-        if is_reverse { (piece.is_last, piece.is_first) } else { (piece.is_first, piece.is_last) };
-    let is_used = column < places.vectors && (count > 0 || (begins && ends));
+    let begins = if is_reverse { piece.is_last } else { piece.is_first };
+    let is_used = column < places.vectors && (count > 0 || (piece.is_first && piece.is_last));
     let is_leader = first_key == 0 && is_used;
 
     let mut state = StateShare::<A, N> {
@@ -418,16 +426,13 @@ fn walk<
     }
 
     if comptime![!is_forward] {
-        if !ends && states.hands_on == 1 {
-            state.store::<O>(
-                output,
-                places.state(piece.checkpoint + comptime![is_replay as usize], value_head),
-            );
+        if found[2usize] != NOWHERE {
+            state.store::<O>(output, found[2usize] as usize);
         }
     }
     if carry.len().comptime() > 0 {
-        if (is_forward || ends) && sequence < states.carried {
-            state.store::<A>(carry.index_mut(0usize), entry);
+        if found[3usize] != NOWHERE {
+            state.store::<A>(carry.index_mut(0usize), found[3usize] as usize);
         }
     }
 }
