@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 import torch
-from transformers import GPT2LMHeadModel, GPT2TokenizerFast
+from transformers import GPT2LMHeadModel, GPT2Tokenizer
 
 MODEL = "distilbert/distilgpt2"
 TOLERANCE = 1e-4
@@ -19,7 +19,7 @@ HELD_OUT = PAIRS[1::10]
 
 
 def mean_loss(name: str, pairs: list[tuple[str, str]]) -> float:
-    model, tokenizer = GPT2LMHeadModel.from_pretrained(name), GPT2TokenizerFast.from_pretrained(name)
+    model, tokenizer = GPT2LMHeadModel.from_pretrained(name), GPT2Tokenizer.from_pretrained(name)
     losses = []
     for text in pairs:
         prompt, completion = (tokenizer.encode(part) for part in text)
