@@ -6,7 +6,7 @@ use anyhow::{Context, Error, Result, bail, ensure};
 use burn::module::{ModuleMapper, ModuleVisitor, Param};
 use burn::prelude::*;
 use burn::tensor::DType;
-use hf_hub::api::sync::ApiBuilder;
+use hf_hub::{HFClientSync, split_id};
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use serde::Deserialize;
@@ -46,7 +46,9 @@ impl Pretrained {
             if Path::new(name).is_dir() {
                 return Ok(Path::new(name).join(file));
             }
-            let found = ApiBuilder::from_env().build()?.model(name.into()).get(file);
+            let (owner, model) = split_id(name);
+            let found =
+                HFClientSync::new()?.model(owner, model).download_file().filename(file).send();
             found.with_context(|| {
                 format!("{name:?} is no folder, and its {file} could not be had from the hub")
             })
