@@ -150,7 +150,8 @@ fn reduce_groups<E: Numeric, A: Numeric, N: Size>(
         let mut total = table.start::<A>(flat);
         let mut at = anchor;
         // Without keys, each comparison of two entries takes four loads, so the end is found once.
-        let knows_end = comptime![by_row && groups.keys.len() == 0];
+        let key_lists = comptime![groups.keys.len()];
+        let knows_end = comptime![by_row && key_lists == 0];
         let end = if knows_end { groups.count_below(slot + 1) } else { anchor };
         #[unroll]
         for from_top in 0..comptime![levels + 1] {

@@ -103,6 +103,7 @@ const OTHER: i64 = Pick::Other as i64;
 
 /// `added` gets the upstream gradient of each index whose class is not dominant.
 #[cube(launch)]
+#[allow(clippy::needless_range_loop, reason = "a kernel has no iterators")]
 fn find_coefficients<E: Numeric, A: Float>(
     statistics: &FlatView<A, Const<1>>,
     of_chosen: &Sequence<FlatView<A, Const<1>>>,

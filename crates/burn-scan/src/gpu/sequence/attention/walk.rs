@@ -205,6 +205,7 @@ fn team_sum<A: Float, N: Size>(
 
 /// `values` is `v`, or in reverse the gradient of `o`.
 #[cube(launch_unchecked)]
+#[allow(clippy::collapsible_if, reason = "only an `if` of its own is decided at compile time")]
 fn walk<
     Q: Numeric,
     K: Numeric,
@@ -262,7 +263,8 @@ fn walk<
     }
     let count = workgroup_uniform_load(&found[0usize]) as usize;
     // An empty sequence hands its first state on in window 0, unless the carry has that already.
-    let passes_through = comptime![carry.len() > 0 && !config.is_filled];
+    let carries = comptime![carry.len()];
+    let passes_through = comptime![carries > 0 && !config.is_filled];
     if count == 0 && (comptime![!passes_through] || window > 0) {
         terminate!();
     }
