@@ -73,9 +73,15 @@ pub const BUILT_IN: Operators = Operators {
     max: |x, rows, values| x.select_assign(0, rows, values, IndexingUpdateOp::Max),
     loss: |logits, labels| CrossEntropyLoss::new(None, &logits.device()).forward(logits, labels),
     propagate: |x, [sources, targets], weights| {
-        let (zeros, messages) =
-            (Tensor::zeros(x.dims(), &x.device()), x.select(0, sources) * weights.unsqueeze_dim(2));
-        zeros.select_assign(0, targets, messages, IndexingUpdateOp::Add)
+        // Flex selects from a matrix and adds into one far faster than with any other rank.
+        let ([nodes, heads, width], [edges]) = (x.dims(), sources.dims());
+        let zeros = Tensor::zeros([nodes, heads * width], &x.device());
+        let rows = x.reshape([nodes, heads * width]).select(0, sources);
+        let messages = rows.reshape([edges * heads, width]) * weights.reshape([edges * heads, 1]);
+        let messages = messages.reshape([edges, heads * width]);
+        zeros
+            .select_assign(0, targets, messages, IndexingUpdateOp::Add)
+            .reshape([nodes, heads, width])
     },
     head: |x, table, labels| {
         CrossEntropyLoss::new(Some(PADDING), &x.device())
