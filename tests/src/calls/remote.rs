@@ -12,7 +12,9 @@ fn assert_same_as_local(server: &Server, local: &Device) {
         let inputs = entry.inputs(SMALL);
         let [got, expected] =
             [&remote, local].map(|device| read(entry.both_passes(dense(&inputs, device), false)));
-        assert_arrays(&got, &expected, 0., &entry);
+        // Only a local CPU leaves the ignored rows out of this call's products, which then round differently.
+        let leaves_rows_out = entry.function == "linear_cross_entropy" && *local == flex();
+        assert_arrays(&got, &expected, if leaves_rows_out { 1e-6 } else { 0. }, &entry);
     }
 }
 
