@@ -69,7 +69,7 @@ impl Pretrained {
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
         let encodings =
             self.tokenizer.encode(text, &Default::default()).wait().map_err(Error::from_boxed)?;
-        Ok(encodings[0].ids().iter().map(|&id| id.into()).collect())
+        Ok(encodings[0].ids().to_vec())
     }
 
     pub fn decode(&self, tokens: &[u32]) -> Result<String> {
