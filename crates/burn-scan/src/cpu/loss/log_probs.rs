@@ -57,7 +57,7 @@ fn forward<A: Accumulator>(
         for (position, index) in indices.by_ref().take(count) {
             let Some(class) = call.rule.resolve(index, position, classes)? else { continue };
             let gap = max - source.row(row * classes + class, &mut [A::zeroed()])[0].cast::<f64>();
-            let pick = if gap == 0. && rest < DOMINANT_BELOW.into() {
+            let pick = if gap == 0. && rest < f64::from(DOMINANT_BELOW) {
                 Pick::Dominant
             } else {
                 Pick::Other
