@@ -11,6 +11,7 @@ use report::{duplicate, random};
 use transformer::device::Backend;
 
 use crate::memory;
+use crate::models::{ATOMIC, BUILT_IN, Operators};
 use crate::peers::{Peers, Request};
 use crate::table::Row;
 use crate::upstream::root;
@@ -78,6 +79,16 @@ impl Bench {
     /// A size that is 8 times as large on a GPU.
     pub fn scaled(&self, size: usize) -> usize {
         self.shrunk(size * if self.is_gpu() { 8 } else { 1 })
+    }
+
+    /// Half of [`Self::scaled`] on a GPU, for a workload that would otherwise pass the 2 GiB of a buffer.
+    pub fn scaled_within_buffer(&self, size: usize) -> usize {
+        self.scaled(size).div_ceil(if self.is_gpu() { 2 } else { 1 })
+    }
+
+    /// Burn's own operators, in their fastest form for this device.
+    pub fn built_in(&self) -> &'static Operators {
+        if self.is_gpu() { &ATOMIC } else { &BUILT_IN }
     }
 
     pub fn shrunk(&self, size: usize) -> usize {

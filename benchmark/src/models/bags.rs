@@ -11,7 +11,7 @@ use burn::optim::{AdaGradConfig, GradientsParams, ModuleOptimizer};
 use burn::prelude::*;
 use burn::tensor::Distribution;
 
-use super::{BUILT_IN, BURN_SCAN, Indices, Model, Operators, Step, indices, step};
+use super::{BURN_SCAN, Indices, Model, Operators, Step, indices, step};
 use crate::sections::indices::{UNIFORM, ZIPF, draw};
 use recipe::{Lookup, SparseBags};
 
@@ -54,7 +54,11 @@ impl Model for DenseBags {
     }
 }
 
-pub fn steps(sizes @ [_, count, size]: [usize; 3], device: &Device) -> [Step; 2] {
+pub fn steps(
+    sizes @ [_, count, size]: [usize; 3],
+    device: &Device,
+    built_in: &'static Operators,
+) -> [Step; 2] {
     let (dense, batch) = DenseBags::new(sizes, device);
     let ([ids, labels], offsets) = (
         batch.clone().map(Tensor::inner),
@@ -77,5 +81,5 @@ pub fn steps(sizes @ [_, count, size]: [usize; 3], device: &Device) -> [Step; 2]
         model = Some((bags, optimizer.step(DenseBags::LEARNING_RATE, classifier, gradients)));
         loss.inner()
     };
-    [Box::new(sparse), step(dense, batch, &BUILT_IN)]
+    [Box::new(sparse), step(dense, batch, built_in)]
 }

@@ -91,6 +91,32 @@ pub const BUILT_IN: Operators = Operators {
     attend: report::chunked_delta_rule,
 };
 
+/// On a GPU, Burn adds at rows in one serial loop, but at elements with atomics. So these give each element an index.
+pub const ATOMIC: Operators = Operators {
+    embed: gather_rows,
+    select: gather_rows,
+    add: scatter_rows,
+    // There is no atomic maximum, and this only shifts a softmax, for which the greatest of all values will do.
+    max: |x, _, values| values.max_dim(0).expand(x.shape()),
+    propagate: |x, [sources, targets], weights| {
+        let ([nodes, heads, width], [edges]) = (x.dims(), sources.dims());
+        let zeros = Tensor::zeros([nodes, heads * width], &x.device());
+        let messages = gather_rows(x.flatten(1, 2), sources).reshape([edges, heads, width])
+            * weights.unsqueeze_dim(2);
+        scatter_rows(zeros, targets, messages.flatten(1, 2)).reshape([nodes, heads, width])
+    },
+    ..BUILT_IN
+};
+
+fn gather_rows(x: Tensor<2>, rows: Indices) -> Tensor<2> {
+    let shape = [rows.dims()[0], x.dims()[1]];
+    x.gather(0, rows.unsqueeze_dim::<2>(1).expand(shape))
+}
+
+fn scatter_rows(x: Tensor<2>, rows: Indices, values: Tensor<2>) -> Tensor<2> {
+    x.scatter(0, rows.unsqueeze_dim::<2>(1).expand(values.shape()), values, IndexingUpdateOp::Add)
+}
+
 pub trait Model: Module + 'static {
     const LEARNING_RATE: f64;
     type Batch: Clone + Send;
@@ -102,9 +128,13 @@ pub trait Model: Module + 'static {
 }
 
 /// The steps of one new model with our operators, and with Burn's.
-pub fn steps<M: Model>(size: [usize; 3], device: &Device) -> [Step; 2] {
+pub fn steps<M: Model>(
+    size: [usize; 3],
+    device: &Device,
+    built_in: &'static Operators,
+) -> [Step; 2] {
     let (model, batch) = M::new(size, device);
-    [&BURN_SCAN, &BUILT_IN].map(|operators| step(model.clone(), batch.clone(), operators))
+    [&BURN_SCAN, built_in].map(|operators| step(model.clone(), batch.clone(), operators))
 }
 
 fn step<M: Model>(model: M, batch: M::Batch, operators: &'static Operators) -> Step {

@@ -2,13 +2,13 @@
 
 use anyhow::Result;
 use burn::tensor::Tensor;
-use burn::tensor::module::embedding;
+
 use burn_scan::{Edges, Reduce, gather_reduce, select, unbind};
 use report::side::Side;
 
 use super::indices::{UNIFORM, draw, on_device};
 use crate::bench::{Bench, tracked};
-use crate::models::{BUILT_IN, BURN_SCAN};
+use crate::models::BURN_SCAN;
 use crate::peers::Request;
 use crate::table::{KEPT, Row};
 
@@ -26,11 +26,12 @@ struct Case {
 
 impl Case {
     fn all(bench: &Bench) -> [Self; 2] {
-        let sizes @ [nodes, edges, width] = [bench.scaled(1 << 15), bench.scaled(1 << 19), 128];
+        let sizes @ [nodes, edges, width] =
+            [bench.scaled_within_buffer(1 << 15), bench.scaled_within_buffer(1 << 19), 128];
         let ends = draw(2 * edges, nodes, UNIFORM);
         let ends = [0, edges].map(|first| on_device(bench, &ends[first..][..edges], [edges]));
         let weights: Tensor<2> = select(bench.random([edges, 1, 1]), 2, 0);
-        let sides = [(KEPT, &BURN_SCAN), ("Burn", &BUILT_IN)].map(|(side, operators)| {
+        let sides = [(KEPT, &BURN_SCAN), ("Burn", bench.built_in())].map(|(side, operators)| {
             let (ends, weights) = (ends.clone(), weights.clone());
             (
                 side,
@@ -44,12 +45,15 @@ impl Case {
         let ids = on_device(bench, &draw(count, rows, UNIFORM), [count]);
         let bags =
             Edges::bags(ids.clone(), Tensor::arange_step(0..count as i64 + 1, BAG, &bench.device));
+        let embed = bench.built_in().embed;
         let sides: [(_, Forward); 2] = [
             (KEPT, Box::new(move |x| gather_reduce(x, bags.clone(), Reduce::Sum))),
             (
                 "Burn",
                 Box::new(move |x| {
-                    embedding(x.flatten(0, 1), ids.clone().reshape([count / BAG, BAG])).sum_dim(1)
+                    embed(x.flatten(0, 1), ids.clone())
+                        .reshape([count / BAG, BAG, width])
+                        .sum_dim(1)
                 }),
             ),
         ];

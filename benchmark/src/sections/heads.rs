@@ -44,7 +44,8 @@ fn both_passes<const N: usize>(
 
 /// The rows, the width and the classes, with `x`, the table, and labels of which every so many is ignored.
 fn head(bench: &Bench, ignored_one_in: usize) -> ([usize; 3], [Tensor<2>; 2], Vec<i32>) {
-    let sizes @ [rows, width, classes] = [bench.scaled(2048), 256, bench.shrunk(50257)];
+    let sizes @ [rows, width, classes] =
+        [bench.scaled_within_buffer(2048), 256, bench.shrunk(50257)];
     let label = |(row, label): (usize, i32)| {
         if (row + 1) % ignored_one_in == 0 { PADDING as i32 } else { label + 1 }
     };

@@ -15,13 +15,17 @@ fn both_passes(
     bench: &Bench,
     name: &str,
     request: Request,
-    [ours, burn]: [Operator; 2],
+    sides: &[(&'static str, Operator)],
 ) -> Result<[Row; 2]> {
     let x = &bench.random(request.shape.try_into()?);
-    let upstream = bench.random(ours(x.clone()).dims());
-    let forward = [bench.forward(KEPT, x, ours), bench.forward("Burn", x, burn)];
-    let backward = [(KEPT, ours), ("Burn", burn)]
-        .map(|(side, operator)| bench.backward(side, x, operator, || upstream.clone()));
+    let upstream = bench.random(sides[0].1(x.clone()).dims());
+    let forward =
+        Vec::from_iter(sides.iter().map(|&(side, operator)| bench.forward(side, x, operator)));
+    let backward = Vec::from_iter(
+        sides
+            .iter()
+            .map(|&(side, operator)| bench.backward(side, x, operator, || upstream.clone())),
+    );
     Ok([
         bench.compare(name.into(), &forward, Some(request))?,
         bench.compare(
@@ -38,12 +42,14 @@ pub fn run(bench: &Bench) -> Result<Vec<Row>> {
         let list = on_device(bench, &indices, [indices.len()]);
         let request =
             Request { operator: "index_select", backward: false, shape: &shape, indices: &indices };
-        rows.extend(both_passes(
-            bench,
-            name,
-            request,
-            [&|x| index_select(x, 1, list.clone()), &|x| x.select(1, list.clone())],
-        )?);
+        let each = || list.clone().reshape([1, -1, 1]).expand([shape[0], indices.len(), shape[2]]);
+        // On a GPU, the gradient of Burn's `gather` adds with atomics.
+        let sides: [(_, Operator); 3] = [
+            (KEPT, &|x| index_select(x, 1, list.clone())),
+            ("Burn", &|x| x.select(1, list.clone())),
+            ("Burn, atomic", &|x| x.gather(1, each())),
+        ];
+        rows.extend(both_passes(bench, name, request, &sides[..2 + usize::from(bench.is_gpu())])?);
         let (x, ids) = (bench.random(shape), list.unsqueeze::<2>());
         let sides = [
             Side::new(KEPT, || (x.clone(), ids.clone()), |(x, ids)| take::<3, 2, 4, _>(x, 1, ids)),
@@ -58,7 +64,7 @@ pub fn run(bench: &Bench) -> Result<Vec<Row>> {
         bench,
         "gather",
         request,
-        [&|x| gather(x, 1, each.clone()), &|x| x.gather(1, each.clone())],
+        &[(KEPT, &|x| gather(x, 1, each.clone())), ("Burn", &|x| x.gather(1, each.clone()))],
     )?);
     Ok(rows)
 }

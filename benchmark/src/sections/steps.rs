@@ -10,7 +10,7 @@ use transformer::gpt2::Gpt2;
 use crate::bench::Bench;
 use crate::models::delta::DeltaLayer;
 use crate::models::graph::GraphNetwork;
-use crate::models::{Step, bags, steps};
+use crate::models::{Operators, Step, bags, steps};
 use crate::peers::Request;
 use crate::table::{KEPT, Row};
 
@@ -23,17 +23,27 @@ pub enum Figure {
     Memory,
 }
 
-type MakeSteps = fn([usize; 3], &Device) -> [Step; 2];
+type MakeSteps = fn([usize; 3], &Device, &'static Operators) -> [Step; 2];
 
 pub fn run(bench: &Bench, figure: Figure) -> Result<Vec<Row>> {
-    let graph = |heads: usize| [bench.scaled(1 << 15), bench.scaled(1 << 19), heads];
+    let graph = |heads: usize| {
+        [bench.scaled_within_buffer(1 << 15), bench.scaled_within_buffer(1 << 19), heads]
+    };
     // Memory is measured on more tokens, at which the logits matter.
-    let sequences = bench.scaled(if let Figure::Time = figure { 4 } else { 16 });
+    let sequences = if matches!(figure, Figure::Time) || bench.is_gpu() {
+        bench.scaled(4)
+    } else {
+        bench.scaled(16)
+    };
     let models: [(&str, MakeSteps, [usize; 3]); 5] = [
         ("distilgpt2", steps::<Gpt2>, [sequences, 256, bench.shrunk(50257)]),
         ("graph convolution", steps::<GraphNetwork>, graph(0)),
         ("graph attention", steps::<GraphNetwork>, graph(4)),
-        ("embedding bags", bags::steps, [bench.scaled(1 << 20), bench.scaled(4096), 32]),
+        (
+            "embedding bags",
+            bags::steps,
+            [bench.scaled_within_buffer(1 << 20), bench.scaled(4096), 32],
+        ),
         (
             "Gated DeltaNet layer",
             steps::<DeltaLayer>,
@@ -43,7 +53,13 @@ pub fn run(bench: &Bench, figure: Figure) -> Result<Vec<Row>> {
     let chosen = models.into_iter().filter(|(name, ..)| name.contains(&bench.model));
     chosen
         .map(|(name, make, shape)| {
-            measure(bench, name, make(shape, &bench.device.clone().autodiff()), shape, figure)
+            measure(
+                bench,
+                name,
+                make(shape, &bench.device.clone().autodiff(), bench.built_in()),
+                shape,
+                figure,
+            )
         })
         .collect()
 }
