@@ -15,18 +15,20 @@ CHUNK = 64
 def delta_rule(q: Tensor, k: Tensor, v: Tensor, log_decay: Tensor, beta: Tensor) -> Tensor:
     from transformers.models.qwen3_5.modeling_qwen3_5 import torch_chunk_gated_delta_rule
 
-    return torch_chunk_gated_delta_rule(q, k, v, log_decay, beta)[0]
+    output: Tensor = torch_chunk_gated_delta_rule(q, k, v, log_decay, beta)[0]
+    return output
 
 
 def mamba2(c: Tensor, b: Tensor, x: Tensor, rates: Tensor, steps: Tensor) -> Tensor:
     from transformers.models.mamba2.modeling_mamba2 import mamba2_chunk_scan
 
-    return mamba2_chunk_scan(x, steps, rates, b, c, CHUNK)
+    output: Tensor = mamba2_chunk_scan(x, steps, rates, b, c, CHUNK)
+    return output
 
 
 def gated_linear_attention(*inputs: Tensor) -> Tensor:
     """This divides by the gates, so unlike ours it overflows when they are strong."""
-    q, k, v, log_decay = (x.unflatten(1, (-1, CHUNK)).permute(1, 0, 3, 2, 4) for x in inputs)
+    q, k, v, log_decay = (torch.unflatten(x, 1, (-1, CHUNK)).permute(1, 0, 3, 2, 4) for x in inputs)
     decays = log_decay.cumsum(3).exp()
     q, k = q * decays, k / decays
     states = [q.new_zeros(*q.shape[1:3], q.shape[4], v.shape[4])]

@@ -14,7 +14,7 @@ Steps = Iterator[tuple[str, Callable[[], object]]]
 def stepper(optimizer: torch.optim.Optimizer, loss_of_batch: Callable[[], Tensor]) -> Callable[[], object]:
     def step() -> Tensor:
         loss = loss_of_batch()
-        loss.backward()
+        torch.autograd.backward(loss)
         optimizer.step()
         optimizer.zero_grad()
         return loss
@@ -104,7 +104,8 @@ def sparse_product(sources: Tensor, targets: Tensor, weights: Tensor, nodes: int
         def backward(context: object, *upstream: Tensor) -> Tensor:
             return transpose @ upstream[0]
 
-    return Product.apply
+    product: Callable[[Tensor], Tensor] = Product.apply
+    return product
 
 
 def embedding_bags(rows: int, bags: int, size: int) -> Steps:
@@ -115,7 +116,8 @@ def embedding_bags(rows: int, bags: int, size: int) -> Steps:
 
 
 def graph_sum(nodes: int, edges: int, width: int) -> Steps:
-    multiply = sparse_product(*torch.randint(nodes, [2, edges]), torch.rand(edges), nodes)
+    sources, targets = torch.randint(nodes, [2, edges])
+    multiply = sparse_product(sources, targets, torch.rand(edges), nodes)
     x = torch.randn(nodes, width, requires_grad=True)
     yield "PyTorch", lambda: torch.autograd.grad(multiply(x).square().sum(), x)
 
@@ -132,7 +134,7 @@ def delta_layer(batch: int, length: int, width: int) -> Steps:
     taps, (x, wanted) = nn.Parameter(torch.rand(3 * width, 4) - 0.5), torch.randn(2, batch, length, width)
 
     def loss() -> Tensor:
-        q, k, v = convolution(projection(x), taps).unflatten(2, (3, heads, -1)).unbind(2)
+        q, k, v = torch.unflatten(convolution(projection(x), taps), 2, (3, heads, -1)).unbind(2)
         o = delta_rule(normalize(q, dim=3), normalize(k, dim=3), v, softplus(decay(x)) * -0.1, beta(x).sigmoid())
         return mse_loss(output(o.flatten(2)), wanted)
 

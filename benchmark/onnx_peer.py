@@ -9,13 +9,14 @@ def onnx_sides(operator: str, domain: str, inputs: list[Tensor], **attributes: o
     """Gives a side for an operator with two outputs, if the packages are installed."""
     try:
         import onnx
-        import onnxruntime
+        import onnxruntime  # type: ignore[import-untyped]
     except ImportError:
         return
     if not inputs[0].is_cpu:
         return
     feed = {f"x{place}": x.contiguous().numpy() for place, x in enumerate(inputs)}
-    node = onnx.helper.make_node(operator, feed, ["y0", "y1"], domain=domain, **attributes)
+    node = onnx.helper.make_node(operator, list(feed), ["y0", "y1"], domain=domain)
+    node.attribute.extend(onnx.helper.make_attribute(*pair) for pair in attributes.items())
     dtype_of = onnx.helper.np_dtype_to_tensor_dtype
     described = [onnx.helper.make_tensor_value_info(name, dtype_of(x.dtype), x.shape) for name, x in feed.items()]
     graph = onnx.helper.make_graph([node], operator, described, list(map(onnx.helper.make_empty_tensor_value_info, node.output)))

@@ -31,7 +31,7 @@ GPU_BATCH = 10
 STATES = 16
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 # The repeatable mode would also fill each new tensor, which is no part of a kernel.
-torch.utils.deterministic.fill_uninitialized_memory = False
+torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
 
 Call = Callable[[], object]
 Sides = Iterator[tuple[str, Call]]
@@ -42,8 +42,10 @@ def installed(module: str) -> bool:
 
 
 def wait(result: object) -> None:
-    if hasattr(result, "block_until_ready"):
-        result.block_until_ready()
+    first = result[0] if isinstance(result, (list, tuple)) else result
+    # JAX finishes all the outputs of a call together.
+    if hasattr(first, "block_until_ready"):
+        first.block_until_ready()
     elif GPU:
         torch.cuda.synchronize()
 
@@ -60,7 +62,8 @@ def milliseconds(call: Call) -> float:
     once = sample(1)
     if once > SLOW_MS:
         return once
-    start, samples = time.perf_counter(), []
+    samples: list[float] = []
+    start = time.perf_counter()
     while len(samples) < 3 or time.perf_counter() - start < SAMPLING_SECONDS:
         samples.append(sample(GPU_BATCH if GPU and once <= 20 else 1))
     return statistics.median(samples)
@@ -73,7 +76,7 @@ def kibibytes(call: Call) -> float:
         call()
     events = profile.profiler.kineto_results.events()
     changes = [(event.start_ns(), event.nbytes()) for event in events if event.name() == "[memory]"]
-    return max(accumulate(size for _, size in sorted(changes))) / 1024
+    return max(accumulate(int(size) for _, size in sorted(changes))) / 1024
 
 
 def natural(tensor: torch.Tensor) -> torch.Tensor:
@@ -116,11 +119,12 @@ def recurrence(x: torch.Tensor, backward: bool) -> Sides:
         import jax
 
         def states(pair: Sequence[jax.Array]) -> jax.Array:
-            return jax.lax.associative_scan(compose, pair, axis=1)[1]
+            scanned: Sequence[jax.Array] = jax.lax.associative_scan(compose, pair, axis=1)
+            return scanned[1]
 
         scan = jax.jit(jax.grad(lambda pair: states(pair).sum()) if backward else states)
         pair = jax.numpy.from_dlpack(x * 0.001 + 0.999), jax.numpy.from_dlpack(x)
-        yield "JAX", lambda: jax.block_until_ready(scan(pair))
+        yield "JAX", lambda: scan(pair)
 
 
 def selective(u: torch.Tensor, backward: bool) -> Sides:
@@ -148,11 +152,11 @@ def selective(u: torch.Tensor, backward: bool) -> Sides:
             return jax.numpy.exp(delta[..., None] * a), (delta * u)[..., None] * b[..., None, :]
 
         def parallel(arrays: Arrays) -> jax.Array:
-            states = jax.lax.associative_scan(compose, terms(*arrays[:4]), axis=1)[1]
+            states: jax.Array = jax.lax.associative_scan(compose, terms(*arrays[:4]), axis=1)[1]
             return (states * arrays[4][:, :, None]).sum(3)
 
         def sequential(arrays: Arrays) -> jax.Array:
-            def advance(h: jax.Array, token: Arrays) -> Arrays:
+            def advance(h: jax.Array, token: Arrays) -> tuple[jax.Array, jax.Array]:
                 gate, added = terms(token[0], token[1], arrays[2], token[2])
                 h = gate * h + added
                 return h, (h * token[3][:, None]).sum(2)
@@ -163,7 +167,7 @@ def selective(u: torch.Tensor, backward: bool) -> Sides:
         arrays = [jax.numpy.from_dlpack(x.clone()) for x in inputs]
         for name, layer in ("JAX", parallel), ("JAX, loop", sequential):
             call = jax.jit(jax.grad(lambda arrays: layer(arrays).sum()) if backward else layer)
-            yield name, lambda: jax.block_until_ready(call(arrays))
+            yield name, lambda: call(arrays)
 
 
 def repeatably(call: Call) -> object:
@@ -208,7 +212,8 @@ def reducing(family: str, way: str, x: torch.Tensor, indices: torch.Tensor, back
     def forward() -> torch.Tensor:
         if way == "last":
             return assign(dim, indices, values)
-        return getattr(x, family)(dim, indices, values, way.replace("max", "amax"))
+        reduced: torch.Tensor = getattr(x, family)(dim, indices, values, way.replace("max", "amax"))
+        return reduced
 
     call: Call = forward
     if backward:
@@ -288,7 +293,8 @@ def sides(operator: str, backward: bool, shape: list[int], indices: list[int]) -
     elif operator in ("index_select", "gather"):
         yield from indexing(operator, x, torch.tensor(indices, device=DEVICE), backward)
     elif "_reduce " in operator:
-        yield from reducing(*operator.split(), x, torch.tensor(indices, device=DEVICE), backward)
+        family, way = operator.split()
+        yield from reducing(family, way, x, torch.tensor(indices, device=DEVICE), backward)
     elif operator == "cross_entropy":
         yield from loss(x, torch.tensor(indices, device=DEVICE), backward)
     elif operator == "gather_log_softmax":
@@ -302,10 +308,15 @@ def sides(operator: str, backward: bool, shape: list[int], indices: list[int]) -
         yield "PyTorch", lambda: scan(1)
 
 
+# On a GPU, some of PyTorch's scans take seconds, so a side that was slow is not timed in later rounds.
+slow: dict[tuple[int, str], float] = {}
 for line in sys.stdin:
     unit, request = json.loads(line)
     measure = {"ms": milliseconds, "KiB": kibibytes}[unit]
-    figures = {name: measure(call) for name, call in sides(**request)}
-    # Idle worker threads spin for a while, and would slow whatever is timed next.
-    time.sleep(0.2)
+    figures = {name: slow.get((hash(line), name)) or measure(call) for name, call in sides(**request)}
+    if GPU:
+        slow |= {(hash(line), name): figure for name, figure in figures.items() if figure > SLOW_MS}
+    else:
+        # Idle worker threads spin for a while, and would slow whatever is timed next.
+        time.sleep(0.2)
     print(json.dumps(figures), flush=True)
