@@ -126,6 +126,16 @@ impl AnyTensor {
         Tensor::from_dispatch(self.0)
     }
 
+    /// A tensor of floats takes the `dtype`, and any other stays as it is.
+    pub fn floats_as(self, dtype: DType) -> Self {
+        match self.kind() {
+            Kind::Float => {
+                with_rank!(self.rank(), D => self.typed::<D, Float>().cast(dtype).into())
+            }
+            _ => self,
+        }
+    }
+
     pub fn read(self) -> Array {
         let kind = self.kind();
         with_rank!(self.rank(), D => Array::new(kind, match kind {

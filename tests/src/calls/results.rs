@@ -2,6 +2,7 @@
 
 use super::entry::{SMALL, assert_arrays, dense, read};
 use super::table;
+use crate::support::devices::{flex, supported};
 use crate::support::*;
 
 const TOLERANCE: f64 = 1e-4;
@@ -33,6 +34,21 @@ fn values_without_autodiff_match_the_reference(device: &Device) {
             TOLERANCE,
             &entry,
         );
+    }
+}
+
+/// A GPU takes halves 8 at a time where the sizes allow, and those kernels differ from the others.
+#[apply(on_every_backend)]
+fn halves_in_whole_vectors_match_f32(device: &Device) {
+    for half in supported(device, &[DType::F16]) {
+        for entry in table() {
+            let halves = dense(&entry.inputs([2, 24, 16]), device)
+                .into_iter()
+                .map(|input| input.floats_as(half));
+            let halves = Vec::from_iter(halves);
+            let expected = read(entry.both_passes(dense(&read(halves.clone()), &flex()), false));
+            assert_arrays(&read(entry.both_passes(halves, false)), &expected, 2e-2, &entry);
+        }
     }
 }
 

@@ -67,7 +67,7 @@ impl<A: Numeric, N: Size> Total<A, N> {
             self.values = later.values;
             self.winners = later.winners;
         } else {
-            let mut wins = self.winners.equal(&Vector::new(NONE));
+            // CubeCL cannot compile a variable of 8 Booleans, so each part is chosen on its own.
             #[unroll]
             for part in 0..N::value() {
                 let (holder, value) = (self.values.extract(part), later.values.extract(part));
@@ -77,10 +77,13 @@ impl<A: Numeric, N: Size> Total<A, N> {
                     value <= holder
                 };
                 let beats = is_nan::<A>(value) || (is_better && !is_nan::<A>(holder));
-                wins.insert(part, wins.extract(part) || beats);
+                let wins = self.winners.extract(part) == NONE || beats;
+                self.values.insert(part, select(wins, value, holder));
+                self.winners.insert(
+                    part,
+                    select(wins, later.winners.extract(part), self.winners.extract(part)),
+                );
             }
-            self.values = select_many(wins, later.values, self.values);
-            self.winners = select_many(wins, later.winners, self.winners);
         }
     }
 }
