@@ -11,7 +11,7 @@ use crate::algebra::tree::INDEX_BLOCK as BLOCK;
 #[derive(CubeType, CubeLaunch)]
 pub(super) struct Groups {
     /// In sorted order. If they are left out, they are found in the `ends`.
-    pub keys: Sequence<Box<[u32]>>,
+    keys: Sequence<Box<[u32]>>,
     item_ids: Box<[u32]>,
     /// Only for [edges](super::edges): each one's key and the row that it reads.
     pub ends: Sequence<Box<[u32]>>,
@@ -34,8 +34,37 @@ pub(super) struct Column {
     pub place: usize,
 }
 
+/// A group that a unit walks through from its `start`.
+#[derive(CubeType)]
+pub(super) struct Group {
+    start: usize,
+    end: usize,
+    #[cube(comptime)]
+    knows_end: bool,
+}
+
 #[cube]
 impl Groups {
+    /// Without keys, each comparison of two entries takes four loads, so a group that is found `by_row` looks for its end once.
+    pub fn group_from(&self, start: usize, #[comptime] by_row: bool) -> Group {
+        let key_lists = comptime![self.keys.len()];
+        let knows_end = comptime![by_row && key_lists == 0];
+        Group {
+            start,
+            end: if knows_end { self.count_below(self.key(start) + 1) } else { start },
+            knows_end,
+        }
+    }
+
+    /// Whether a group reaches as far as entry `at`.
+    pub fn reaches(&self, group: &Group, at: usize) -> bool {
+        if comptime![group.knows_end] {
+            at < group.end
+        } else {
+            self.in_same_group(group.start, at)
+        }
+    }
+
     pub fn key(&self, at: usize) -> usize {
         if self.keys.len().comptime() > 0 {
             self.keys[0usize][at] as usize

@@ -35,8 +35,11 @@ pub(super) fn run(job: &IndexJob, sorted: &Sorted, values: &FlatTensor, target: 
     let block_vectors = (1..=stored_levels).map(slots).sum::<usize>() * vectors_per_index;
     let (has_spills, has_winners) =
         (target.reduction.reduce == Reduce::Mean, target.winners.is_some());
-    let fields = 1 + usize::from(has_spills || has_winners);
-    let totals = scratch(values.tensor, block_vectors.max(1) * fields * vector, wide);
+    let totals = scratch(
+        values.tensor,
+        block_vectors.max(1) * fields(has_spills, has_winners) * vector,
+        wide,
+    );
     let keys = edges.is_none_or(|edges| !edges.has_no_keys).then_some(&sorted.keys);
 
     // The last launch, for the groups themselves, has a slot for each item as level 0 would.
@@ -148,20 +151,12 @@ fn reduce_groups<E: Numeric, A: Numeric, N: Size>(
     } else if anchor == 0 || !groups.in_same_group(anchor, max(anchor, 1usize) - 1) {
         // The unit at a group's start takes its largest blocks first, and its last items one by one.
         let mut total = table.start::<A>(flat);
-        let mut at = anchor;
-        // Without keys, each comparison of two entries takes four loads, so the end is found once.
-        let key_lists = comptime![groups.keys.len()];
-        let knows_end = comptime![by_row && key_lists == 0];
-        let end = if knows_end { groups.count_below(slot + 1) } else { anchor };
+        let (group, mut at) = (groups.group_from(anchor, by_row), anchor);
         #[unroll]
         for from_top in 0..comptime![levels + 1] {
             let part_level = comptime![levels - from_top];
             let part_size = comptime![BLOCK.pow(part_level as u32)];
-            while if knows_end {
-                at + part_size <= end
-            } else {
-                groups.in_same_group(anchor, at + part_size - 1)
-            } {
+            while groups.reaches(&group, at + part_size - 1) {
                 total.absorb(
                     &blocks.get::<E>(groups, values, at, &column, part_level, reduce),
                     reduce,
@@ -224,36 +219,45 @@ impl<A: Numeric, N: Size> Blocks<A, N> {
     }
 
     fn load(&self, block: usize) -> Total<A, N> {
-        let (at, element) = (
-            block * comptime![1 + (self.has_spills || self.has_winners) as usize],
-            elem_type_of::<A>(),
-        );
+        let at = block * comptime![fields(self.has_spills, self.has_winners)];
         let mut total = Total::<A, N>::empty();
         total.values = self.totals[at];
         if self.has_spills {
             total.spills = self.totals[at + 1];
-        } else if comptime![self.has_winners && element.is_float() && element.size() == 4] {
-            total.winners =
-                Vector::<i32, N>::reinterpret(self.totals[at + 1]) - Vector::new(POSITION_BIAS);
         } else if self.has_winners {
-            total.winners = Vector::cast_from(self.totals[at + 1]);
+            let stored = self.totals[at + 1];
+            total.winners = if keeps_winners_as_bits::<A>() {
+                Vector::<i32, N>::reinterpret(stored) - Vector::new(POSITION_BIAS)
+            } else {
+                Vector::cast_from(stored)
+            };
         }
         total
     }
 
     fn store(&mut self, block: usize, total: &Total<A, N>) {
-        let (at, element) = (
-            block * comptime![1 + (self.has_spills || self.has_winners) as usize],
-            elem_type_of::<A>(),
-        );
+        let at = block * comptime![fields(self.has_spills, self.has_winners)];
         self.totals[at] = total.values;
         if self.has_spills {
             self.totals[at + 1] = total.spills;
-        } else if comptime![self.has_winners && element.is_float() && element.size() == 4] {
-            self.totals[at + 1] =
-                Vector::<A, N>::reinterpret(total.winners + Vector::new(POSITION_BIAS));
         } else if self.has_winners {
-            self.totals[at + 1] = Vector::cast_from(total.winners);
+            self.totals[at + 1] = if keeps_winners_as_bits::<A>() {
+                Vector::<A, N>::reinterpret(total.winners + Vector::new(POSITION_BIAS))
+            } else {
+                Vector::cast_from(total.winners)
+            };
         }
     }
+}
+
+/// The vectors that a stored block takes.
+fn fields(has_spills: bool, has_winners: bool) -> usize {
+    1 + usize::from(has_spills || has_winners)
+}
+
+/// An f32 cannot hold every winner's number, so it holds the bits.
+#[cube]
+fn keeps_winners_as_bits<A: Numeric>() -> comptime_type!(bool) {
+    let element = elem_type_of::<A>();
+    comptime![element.is_float() && element.size() == 4]
 }
