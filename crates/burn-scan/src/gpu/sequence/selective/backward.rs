@@ -232,11 +232,13 @@ fn walk_back<U: Numeric, T: Numeric, Y: Numeric, OU: Numeric, OT: Numeric, A: Fl
                 let h = select(has_channel, workspace[checkpoint], zero);
                 let mut gradient = select(has_channel, workspace[shape.of_states + own], zero);
                 let mut of_a = A::from_int(0);
-                // One of these two runs.
+                // One of these two runs. CubeCL cannot compare two Booleans in SPIR-V.
+                let is_fast = longest * a.abs() > A::new(MAY_CLOSE);
                 #[unroll]
                 for way in 0..2usize {
                     let may_close = comptime![way == 1];
-                    if (longest * a.abs() > A::new(MAY_CLOSE)) == may_close {
+                    let runs = if may_close { is_fast } else { !is_fast };
+                    if runs {
                         let (of_state, of_rate) = tile.walk(
                             a,
                             h,
