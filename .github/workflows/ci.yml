@@ -13,7 +13,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        script: [.ci/run, .ci/packaging, .ci/api, .ci/browser, .ci/arm, .ci/cuda-rocm, .ci/kernels, .ci/sanitize, .ci/peers, .ci/finetune]
+        script: [.ci/run, .ci/packaging, .ci/api, .ci/browser, .ci/arm, .ci/cuda-rocm, .ci/kernels, .ci/vulkan, .ci/sanitize, .ci/peers, .ci/finetune]
     runs-on: ubuntu-latest
     timeout-minutes: 90
     env:
@@ -23,4 +23,6 @@ jobs:
         with:
           fetch-depth: 0
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt
+      - uses: mamba-org/setup-micromamba@v2
+        if: matrix.script == '.ci/vulkan'
       - run: ${{ matrix.script }}

@@ -206,9 +206,12 @@ fn what_ran_before_still_runs() {
         // One tensor in every role, at its last use.
         let ids = ints::<1>([1, 1, 0], device);
         assert_values(ids.clone().select_assign(0, ids.clone(), ids, Add), &[1., 3., 0.]);
-        assert_values(floats::<1>([1., 2.], device).cast(DType::Flex32).cumsum(0), &[1., 3.]);
         assert_values(Tensor::<2>::ones([2, 0], device).cumsum(0), &[]);
-        messages.assert_taken_over(&[("select_assign", 1), ("cumsum", 2)]);
+        messages.assert_taken_over(&[("select_assign", 1), ("cumsum", 1)]);
+        for dtype in supported(device, &[DType::Flex32]) {
+            assert_values(floats::<1>([1., 2.], device).cast(dtype).cumsum(0), &[1., 3.]);
+            messages.assert_taken_over(&[("cumsum", 1)]);
+        }
 
         // Burn lets the values be larger than the table on the other dims, and we do not.
         let wide = floats::<2>([[1., 2., 3.]], device);
