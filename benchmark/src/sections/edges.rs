@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 use burn::tensor::Tensor;
-
 use burn_scan::{Edges, Reduce, gather_reduce, select, unbind};
 use report::side::Side;
 

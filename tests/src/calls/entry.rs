@@ -87,10 +87,10 @@ impl Entry {
     pub fn both_passes(&self, inputs: Vec<AnyTensor>, checkpointing: bool) -> Vec<AnyTensor> {
         self.with_loss(inputs, checkpointing, |output| {
             with_rank!(output.rank(), D => {
-                           let output = output.typed::<D, Float>().cast(DType::F32);
-            let weights = upstream(output.dims()).floats(&output.device());
-                           (output * weights).sum()
-                       })
+                let output = output.typed::<D, Float>().cast(DType::F32);
+                let weights = upstream(output.dims()).floats(&output.device());
+                (output * weights).sum()
+            })
         })
     }
 
