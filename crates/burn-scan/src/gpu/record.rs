@@ -3,7 +3,7 @@
 
 use burn_core::tensor::DType;
 use burn_cubecl::tensor::CubeTensor;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
 use super::device::limits::Limits;
 use super::device::tensor::sizes;
@@ -15,6 +15,7 @@ pub(super) const FILE: &str = "BURN_SCAN_RECORDS";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Record {
+    #[serde(serialize_with = "write_call", deserialize_with = "read_call")]
     pub call: Call,
     pub inputs: Vec<Input>,
     pub limits: Limits,
@@ -28,6 +29,15 @@ pub(super) struct Input {
     /// In elements, from the start of its buffer.
     pub offset: u64,
     pub is_owned: bool,
+}
+
+/// As postcard bytes, because JSON cannot tell `Some(())` from `None`, and so would lose which inputs are given.
+fn write_call<S: Serializer>(call: &Call, serializer: S) -> Result<S::Ok, S::Error> {
+    postcard::to_allocvec(call).map_err(ser::Error::custom)?.serialize(serializer)
+}
+
+fn read_call<'a, D: Deserializer<'a>>(deserializer: D) -> Result<Call, D::Error> {
+    postcard::from_bytes(&Vec::<u8>::deserialize(deserializer)?).map_err(de::Error::custom)
 }
 
 impl Record {
