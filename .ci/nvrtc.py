@@ -33,6 +33,8 @@ def main() -> None:
     sources = sorted(Path(os.environ["BURN_SCAN_RECORDS"]).parent.glob("*.cu"))
     text = "".join(file.read_text() for file in CRATE.rglob("*.rs") if "tests" not in file.relative_to(CRATE).parts)
     kernels = {name.replace("_", "") for name in re.findall(r"#\[cube\(launch.*?\bfn (\w+)", text, re.DOTALL)}
+    # This one marks fresh memory in the tests, and belongs to no call.
+    kernels.remove("markfresh")
     if missing := kernels - {source.name.split("-")[0].lower() for source in sources}:
         sys.exit(f"no test launches {sorted(missing)}")
     with ProcessPoolExecutor() as pool:
