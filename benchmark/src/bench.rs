@@ -11,7 +11,7 @@ use report::{duplicate, random};
 use transformer::device::Backend;
 
 use crate::memory;
-use crate::models::{ATOMIC, BUILT_IN, Operators};
+use crate::models::operators::{ATOMIC, BUILT_IN, Operators};
 use crate::peers::{Peers, Request};
 use crate::table::Row;
 use crate::upstream::root;

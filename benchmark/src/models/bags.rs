@@ -11,7 +11,8 @@ use burn::optim::{AdaGradConfig, GradientsParams, ModuleOptimizer};
 use burn::prelude::*;
 use burn::tensor::Distribution;
 
-use super::{BURN_SCAN, Indices, Model, Operators, Step, indices, step};
+use super::operators::{BURN_SCAN, Operators};
+use super::{Indices, Model, Step, indices, step};
 use crate::sections::indices::{UNIFORM, ZIPF, draw};
 use recipe::{Lookup, SparseBags};
 

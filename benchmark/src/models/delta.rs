@@ -9,7 +9,8 @@ use burn::tensor::activation::{sigmoid, silu, softplus};
 use burn::tensor::module::conv1d;
 use burn::tensor::ops::ConvOptions;
 
-use super::{Model, Operators};
+use super::Model;
+use super::operators::Operators;
 
 const HEADS: usize = 4;
 const WINDOW: usize = 4;

@@ -7,7 +7,8 @@ use burn::prelude::*;
 use burn::tensor::Distribution;
 use burn::tensor::activation::{leaky_relu, relu};
 
-use super::{Indices, Model, Operators, indices};
+use super::operators::Operators;
+use super::{Indices, Model, indices};
 use crate::sections::indices::{UNIFORM, draw};
 
 const WIDTH: usize = 128;

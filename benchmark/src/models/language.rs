@@ -4,7 +4,8 @@ use burn::optim::{AdamWConfig, ModuleOptimizer};
 use burn::prelude::*;
 use transformer::gpt2::{Gpt2, Gpt2Sizes};
 
-use super::{Indices, Model, Operators, PADDING, indices};
+use super::operators::{Operators, PADDING};
+use super::{Indices, Model, indices};
 use crate::sections::indices::{ZIPF, draw};
 
 const WIDTH: usize = 768;

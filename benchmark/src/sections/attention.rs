@@ -7,7 +7,7 @@ use report::side::Side;
 use report::{chunked_delta_rule, duplicate};
 
 use crate::bench::{Bench, tracked};
-use crate::models::{BUILT_IN, BURN_SCAN};
+use crate::models::operators::{BUILT_IN, BURN_SCAN};
 use crate::peers::Request;
 use crate::table::{KEPT, Row};
 

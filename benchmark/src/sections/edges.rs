@@ -7,7 +7,7 @@ use report::side::Side;
 
 use super::indices::{UNIFORM, draw, on_device};
 use crate::bench::{Bench, tracked};
-use crate::models::BURN_SCAN;
+use crate::models::operators::BURN_SCAN;
 use crate::peers::Request;
 use crate::table::{KEPT, Row};
 

@@ -8,7 +8,8 @@ use report::side::Side;
 
 use super::indices::{UNIFORM, draw, on_device};
 use crate::bench::Bench;
-use crate::models::{BUILT_IN, BURN_SCAN, Indices, PADDING};
+use crate::models::Indices;
+use crate::models::operators::{BUILT_IN, BURN_SCAN, PADDING};
 use crate::peers::Request;
 use crate::table::{KEPT, Row};
 

@@ -7,7 +7,8 @@ use report::side::Side;
 
 use super::indices::{UNIFORM, draw, on_device};
 use crate::bench::Bench;
-use crate::models::{BUILT_IN, BURN_SCAN, Indices, Operators};
+use crate::models::Indices;
+use crate::models::operators::{BUILT_IN, BURN_SCAN, Operators};
 use crate::peers::Request;
 use crate::table::{KEPT, Row};
 

@@ -7,6 +7,7 @@ use report::side::Side;
 
 use super::indices::{on_device, short_rows, workloads};
 use crate::bench::{Bench, Operator, tracked};
+use crate::models::operators::for_each_element;
 use crate::peers::Request;
 use crate::table::{KEPT, Row};
 use crate::upstream::root;
@@ -42,12 +43,11 @@ pub fn run(bench: &Bench) -> Result<Vec<Row>> {
         let list = on_device(bench, &indices, [indices.len()]);
         let request =
             Request { operator: "index_select", backward: false, shape: &shape, indices: &indices };
-        let each = || list.clone().reshape([1, -1, 1]).expand([shape[0], indices.len(), shape[2]]);
         // On a GPU, the gradient of Burn's `gather` adds with atomics.
         let sides: [(_, Operator); 3] = [
             (KEPT, &|x| index_select(x, 1, list.clone())),
             ("Burn", &|x| x.select(1, list.clone())),
-            ("Burn, atomic", &|x| x.gather(1, each())),
+            ("Burn, atomic", &|x| x.gather(1, for_each_element(list.clone(), 1, shape))),
         ];
         rows.extend(both_passes(bench, name, request, &sides[..2 + usize::from(bench.is_gpu())])?);
         let (x, ids) = (bench.random(shape), list.unsqueeze::<2>());

@@ -10,7 +10,8 @@ use transformer::gpt2::Gpt2;
 use crate::bench::Bench;
 use crate::models::delta::DeltaLayer;
 use crate::models::graph::GraphNetwork;
-use crate::models::{Operators, Step, bags, steps};
+use crate::models::operators::Operators;
+use crate::models::{Step, bags, steps};
 use crate::peers::Request;
 use crate::table::{KEPT, Row};
 
