@@ -27,6 +27,18 @@ fn every_cut_matches_the_loop(device: &Device) {
 }
 
 #[apply(on_every_backend)]
+fn long_short_and_empty_sequences_keep_their_own_states(device: &Device) {
+    // On a GPU these have one to three spans, and the last span of 120..130 is empty.
+    let offsets = Some(vec![0, 0, 120, 130, 130, 130, 420, 421, 700, 700]);
+    for reverse in [false, true] {
+        let options = Options { offsets: offsets.clone(), reverse, ..Options::along(1) };
+        let inputs = SMALL.inputs([1, 900, 2], &options, &mut Random::new(91));
+        SMALL.assert_matches_loop(&on(&inputs, device), &options, 1e-4);
+        SMALL.assert_gradients(&inputs, &options, device);
+    }
+}
+
+#[apply(on_every_backend)]
 fn any_length(device: &Device) {
     for len in [1, 2, 16, 17, 128, 129] {
         assert_both_passes(SMALL, [2, len, 2], &Options::along(1), device);

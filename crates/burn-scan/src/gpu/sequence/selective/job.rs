@@ -15,6 +15,8 @@ use crate::gpu::device::view::FlatViewLaunch;
 /// States lie in vectors of this many.
 pub(super) const QUAD: usize = 4;
 
+pub(super) type Quad<A> = Vector<A, Const<QUAD>>;
+
 /// Where each part of the workspace begins, in elements.
 ///
 /// The first three are `[rows, states / 4, channels, 4]`, so that neighbouring units touch
@@ -23,7 +25,8 @@ pub(super) const QUAD: usize = 4;
 pub(crate) struct Layout {
     /// In one round. Those past the call's last are zero.
     pub states: usize,
-    /// The gradient of `a` has a row for each span and begins at 0. So has that of the states.
+    /// The gradient of the states has a row for each span. So has the part at 0, which holds the
+    /// initial states and later the gradient of `a`.
     pub of_states: usize,
     /// The states at the start of each tile.
     pub checkpoints: usize,
@@ -45,16 +48,19 @@ impl Layout {
             let kept = |elements: usize| if inputs.is_gradient() { elements * states } else { 0 };
             let rows_of_b = sizes.steps() * sizes.groups;
             let cubes = sizes.channels_in_group().div_ceil(channels_in_cube(accumulator));
-            let of_states = kept(spans * sizes.channels);
+            let has_span_rows = inputs.is_gradient() || inputs.state.is_some();
+            let of_states = if has_span_rows { spans * sizes.channels * states } else { 0 };
+            let checkpoints = of_states + kept(spans * sizes.channels);
             let partial_sums =
-                2 * of_states + kept((sizes.steps() / TILE + sequence_count) * sizes.channels);
+                checkpoints + kept((sizes.steps() / TILE + sequence_count) * sizes.channels);
             let a = partial_sums + kept(cubes * 2 * rows_of_b);
             let restarts = inputs.restarts.map_or(0, |_| sizes.steps());
             let end = a + (sizes.channels + 2 * rows_of_b + restarts) * states;
-            Layout { states, of_states, checkpoints: 2 * of_states, partial_sums, a, end }
+            Layout { states, of_states, checkpoints, partial_sums, a, end }
         };
         let most = limits.addressable_elements(accumulator);
-        let fits = |layout: &Layout| layout.end.max(spans * sizes.channels * layout.states) <= most;
+        let at_seams = (spans - sequence_count) * sizes.channels;
+        let fits = |layout: &Layout| layout.end.max(at_seams * layout.states) <= most;
         let widest = match sizes.states {
             ..=QUAD => QUAD,
             // Halves then need wide copies of two gradients, and smaller checkpoints make up for it.
@@ -115,7 +121,8 @@ impl<'a> SelectiveJob<'a> {
             sizes.channels,
             sizes.groups,
             sizes.channels_in_group(),
-            sizes.entries,
+            u32::from(self.inputs.sequences.state.is_some()),
+            u32::from(self.inputs.of_last.is_some()),
             sizes.states,
             first_state,
             u32::from(self.reverse),
@@ -151,7 +158,8 @@ pub(super) struct Shape {
     pub channels: usize,
     pub groups: usize,
     pub channels_in_group: usize,
-    pub entries: usize,
+    pub has_initial: u32,
+    pub has_of_last: u32,
     pub all_states: usize,
     pub first_state: usize,
     pub reverse: u32,
@@ -176,6 +184,11 @@ impl Shape {
 
     pub fn row_of_restarts(&self, step: usize) -> usize {
         self.b + 2 * self.size_of_b + step * comptime![self.states]
+    }
+
+    /// Where the initial states begin, or if `backward` the gradient of the last ones.
+    pub fn edges(&self, #[comptime] backward: bool) -> usize {
+        if backward { self.of_states } else { 0usize.runtime() }
     }
 
     /// An element's place in `[rows, states / 4, channels, 4]`.

@@ -1,9 +1,11 @@
 //! The selective scan.
 //!
 //! Sequences are cut into *spans* of steps, and a unit walks one channel of one span with its states
-//! in registers. So that spans can run side by side, each is first walked from zero, and a linear
-//! recurrence over those totals gives the state that each one starts from. The backward pass does
-//! the same for the gradient of the states, from the other end.
+//! in registers. Two spans of a sequence meet at a *seam*. So that spans can run side by side, each
+//! one before a seam is first walked alone, and a linear recurrence over those totals gives the state
+//! at every seam. The number of seams does not grow with that of packed sequences, so short and empty
+//! ones add nothing to this work. The backward pass does the same for the gradient of the states,
+//! from the other end.
 //!
 //! A *round* of launches takes a few of the states, so no kernel's size depends on their number.
 
@@ -43,14 +45,15 @@ pub(crate) fn run(
     for round in 0..job.rounds() {
         let first_state = round * job.layout.states;
         pack::parameters(&job, first_state);
-        let starts = walk::starts(&job, first_state, false);
+        pack::edges(&job, first_state);
+        let seams = walk::seams(&job, first_state, false);
         if call.inputs.is_gradient() {
             let gradients = call.inputs.name(&outputs);
-            walk::save_checkpoints(&job, &starts, &walk::starts(&job, first_state, true));
+            walk::save_checkpoints(&job, &seams, &walk::seams(&job, first_state, true));
             backward::run(&job, first_state, &gradients);
             pack::gradients(&job, first_state, &gradients);
         } else {
-            walk::scan(&job, first_state, &starts, &outputs);
+            walk::scan(&job, first_state, &seams, &outputs);
         }
     }
     let finish =

@@ -4,7 +4,7 @@ use burn_core::tensor::DType;
 use burn_cubecl::tensor::CubeTensor;
 use cubecl::prelude::*;
 
-use super::job::{QUAD, SelectiveJob, Shape, broadcast, rows};
+use super::job::{QUAD, Quad, SelectiveJob, Shape, broadcast, rows};
 use super::spans::Span;
 use crate::call::{LOWEST_RATE, SelectiveInputs};
 use crate::gpu::arithmetic::rounding::narrow;
@@ -74,6 +74,54 @@ fn pack_parameters<G: Numeric, B: Numeric, C: Numeric, M: Numeric, A: Float>(
             }
         }
         workspace[shape.a + ABSOLUTE_POS] = value;
+    }
+}
+
+/// Puts the initial states in the row of each sequence's first span, and the gradient of the last states
+/// in that of its last span.
+pub(super) fn edges(job: &SelectiveJob, first_state: usize) {
+    for (edge, backward) in [(job.inputs.sequences.state, false), (job.inputs.of_last, true)] {
+        let Some(edge) = edge.filter(|_| job.sizes.entries > 0) else { continue };
+        pack_edge::launch(
+            &edge.client,
+            job.limits.grid_of_units(job.walkers()),
+            cube_dim(),
+            job.bind_shape(first_state),
+            broadcast(edge, &job.sizes.of_states()),
+            buffer(&job.workspace),
+            backward,
+            types([edge.dtype, job.accumulator]),
+        );
+    }
+}
+
+#[cube(launch)]
+fn pack_edge<S: Numeric, A: Numeric>(
+    shape: &Shape,
+    edge: &FlatView<S, Const<1>>,
+    workspace: &mut [Quad<A>],
+    #[comptime] backward: bool,
+    #[define(S, A)] _types: [ElemType; 2],
+) {
+    let (number, channel) = (ABSOLUTE_POS / shape.channels, ABSOLUTE_POS % shape.channels);
+    if number < shape.spans {
+        let span = Span::load(shape, number);
+        if span.is_at_edge(backward) && span.is_entry {
+            let row = span.sequence * shape.channels + channel;
+            #[unroll]
+            for quad in 0..comptime![shape.states / QUAD] {
+                let mut states = Vector::new(A::from_int(0));
+                #[unroll]
+                for part in 0..QUAD {
+                    if shape.has_state(quad * QUAD + part) {
+                        let flat = shape.flat_state(row, quad * QUAD + part);
+                        states.insert(part, A::cast_from(edge.element(flat)));
+                    }
+                }
+                let place = shape.edges(backward) + shape.place(number, channel, quad * QUAD);
+                workspace[place / QUAD] = states;
+            }
+        }
     }
 }
 
@@ -191,7 +239,7 @@ fn unpack_initial<A: Numeric>(
     let (number, channel) = (row / shape.channels, row % shape.channels);
     if number < shape.spans && shape.has_state(state) {
         let span = Span::load(shape, number);
-        if span.is_first && span.sequence < shape.entries {
+        if span.is_first && span.is_entry {
             output[shape.flat_state(span.sequence * shape.channels + channel, state)] =
                 workspace[shape.of_states + shape.place(number, channel, state)];
         }

@@ -15,16 +15,15 @@ use crate::gpu::scan::offsets::{Segments, bind_segments};
 pub(super) const SPAN: usize = 128;
 /// The steps that the backward pass holds in registers.
 pub(super) const TILE: usize = 16;
-/// The words of a [`Span`] in the table.
-const FIELDS: usize = 6;
+/// The words in a row of the table. Row `n` has span `n`, and then the number of the span before seam `n`.
+const FIELDS: usize = 8;
 
 pub(super) struct Spans {
     pub count: usize,
-
+    pub seams: usize,
     pub table: CubeTensor,
-    /// Where no state reaches a span from the one before it, and where no gradient reaches that one.
-    /// `None` if no sequence can have two spans.
-    pub restarts: Option<[CubeTensor; 2]>,
+    /// For each seam, whether it is cut off from the one before it.
+    pub restarts: CubeTensor,
 }
 
 /// The sequences and their spans. What follows the last offset is one of the sequences.
@@ -46,7 +45,8 @@ pub(super) fn plan(
     let (segments, [offset, wide]) = bind_segments(inputs.offsets, sizes.batch, sizes.len);
     let [sequences, count] = count(sizes, inputs.offsets.is_some());
     let table = scratch(u, count * FIELDS, DType::U32);
-    let masks = [(); 2].map(|()| matrix(u, [count, 1], DType::Bool(BoolStore::U32)));
+    let seams = count - sequences;
+    let restarts = matrix(u, [seams.max(1), 1], DType::Bool(BoolStore::U32));
     plan_spans::launch(
         &u.client,
         limits.grid_of_units(count),
@@ -54,14 +54,14 @@ pub(super) fn plan(
         segments,
         sequence(inputs.restarts.map(|mask| broadcast(mask, &sizes.of_restarts()))),
         buffer(&table),
-        buffer(&masks[0]),
-        buffer(&masks[1]),
+        buffer(&restarts),
         count,
+        sizes.entries,
         u32::from(reverse),
         inputs.offsets.is_some(),
         types([offset, wide, inputs.restarts.map_or(DType::U32, |mask| mask.dtype)]),
     );
-    Spans { count, table, restarts: (count > sequences).then_some(masks) }
+    Spans { count, seams, table, restarts }
 }
 
 #[cube]
@@ -82,9 +82,9 @@ fn plan_spans<I: Numeric, W: Numeric, M: Numeric>(
     segments: &Segments<I>,
     restarts: &Sequence<FlatView<M, Const<1>>>,
     table: &mut [u32],
-    stops_states: &mut [u32],
-    stops_gradients: &mut [u32],
+    seam_restarts: &mut [u32],
     spans: usize,
+    entries: usize,
     reverse: u32,
     #[comptime] packed: bool,
     #[define(I, W, M)] _types: [ElemType; 3],
@@ -108,25 +108,30 @@ fn plan_spans<I: Numeric, W: Numeric, M: Numeric>(
         let steps = min(len - skipped, SPAN);
         let lowest = start + select(reverse == 1, len - skipped - steps, skipped);
         let is_last = span + 1 == first_span::<I, W>(segments, sequence + 1, packed);
-        let mut is_cut = false;
-        if restarts.len().comptime() > 0 {
-            for step in lowest..lowest + steps {
-                is_cut = is_cut || restarts[0usize].element(step) != M::from_int(0);
-            }
-        }
         table[span * FIELDS] = lowest as u32;
         table[span * FIELDS + 1] = steps as u32;
         table[span * FIELDS + 2] = sequence as u32;
         table[span * FIELDS + 3] = ((start + skipped) / TILE + sequence) as u32;
         table[span * FIELDS + 4] = u32::cast_from(rank == 0);
         table[span * FIELDS + 5] = u32::cast_from(is_last);
-        stops_states[(span + 1) % spans] = u32::cast_from(is_last || is_cut);
-        stops_gradients[span] = u32::cast_from(rank == 0 || is_cut);
+        table[span * FIELDS + 6] = u32::cast_from(sequence < entries);
+        if !is_last {
+            let mut is_cut = rank == 0;
+            if restarts.len().comptime() > 0 {
+                for step in lowest..lowest + steps {
+                    is_cut = is_cut || restarts[0usize].element(step) != M::from_int(0);
+                }
+            }
+            let seam = span - sequence;
+            table[seam * FIELDS + 7] = span as u32;
+            seam_restarts[seam] = u32::cast_from(is_cut);
+        }
     }
 }
 
 #[derive(CubeType)]
 pub(super) struct Span {
+    pub number: usize,
     /// Counted through the batch.
     lowest: usize,
     pub steps: usize,
@@ -136,6 +141,8 @@ pub(super) struct Span {
     /// Of its sequence, in scan order.
     pub is_first: bool,
     pub is_last: bool,
+    /// Whether its sequence has a state. What follows the last offset has none.
+    pub is_entry: bool,
     reverse: bool,
 }
 
@@ -143,14 +150,26 @@ pub(super) struct Span {
 impl Span {
     pub fn load(shape: &Shape, span: usize) -> Span {
         Span {
+            number: span,
             lowest: shape.table[span * FIELDS] as usize,
             steps: shape.table[span * FIELDS + 1] as usize,
             sequence: shape.table[span * FIELDS + 2] as usize,
             first_tile: shape.table[span * FIELDS + 3] as usize,
             is_first: shape.table[span * FIELDS + 4] == 1,
             is_last: shape.table[span * FIELDS + 5] == 1,
+            is_entry: shape.table[span * FIELDS + 6] == 1,
             reverse: shape.reverse == 1,
         }
+    }
+
+    /// The number of the span before a seam. Malformed offsets give some span that is not the last.
+    pub fn before_seam(shape: &Shape, seam: usize) -> usize {
+        min(shape.table[seam * FIELDS + 7] as usize, shape.spans - 2)
+    }
+
+    /// Whether a walk enters the sequence at this span.
+    pub fn is_at_edge(&self, #[comptime] backward: bool) -> bool {
+        if backward { self.is_last } else { self.is_first }
     }
 
     /// The step at a place in scan order, or the last step for any later place.

@@ -1,10 +1,9 @@
 //! The kernels in which a unit walks one channel of one span, with its states in registers.
 
-use burn_core::tensor::DType;
 use burn_cubecl::tensor::CubeTensor;
 use cubecl::prelude::*;
 
-use super::job::{QUAD, SelectiveJob, Shape, broadcast, rows};
+use super::job::{QUAD, Quad, SelectiveJob, Shape, rows};
 use super::spans::{Span, TILE};
 use crate::algebra::OperatorId;
 use crate::call::{Dims, LOWEST_RATE, MAY_CLOSE, ScanCall, Spec};
@@ -12,53 +11,45 @@ use crate::gpu::arithmetic::math::exp;
 use crate::gpu::arithmetic::opaque::zero;
 use crate::gpu::arithmetic::rounding::narrow;
 use crate::gpu::device::limits::cube_dim;
-use crate::gpu::device::tensor::{bindable, buffer, matrix, sequence, types};
+use crate::gpu::device::tensor::{bindable, buffer, matrix, scratch, types};
 use crate::gpu::device::view::FlatView;
 use crate::gpu::scan;
 
-type Quad<A> = Vector<A, Const<QUAD>>;
-
-/// The states that each span starts from, or if `backward`, their gradient at each span's end.
-pub(super) fn starts(job: &SelectiveJob, first_state: usize, backward: bool) -> CubeTensor {
-    let (values, edge) = match backward {
-        true => (job.inputs.of_output.expect("a backward pass"), job.inputs.of_last),
-        false => (job.inputs.u, job.inputs.sequences.state),
+/// The states at each seam, or if `backward` their gradient.
+pub(super) fn seams(job: &SelectiveJob, first_state: usize, backward: bool) -> CubeTensor {
+    let (seams, delta) = (job.spans.seams, job.inputs.delta);
+    if seams == 0 {
+        // A kernel cannot bind an empty buffer.
+        return scratch(delta, QUAD, job.accumulator);
+    }
+    let values = match backward {
+        true => job.inputs.of_output.expect("a backward pass"),
+        false => job.inputs.u,
     };
-    let (edge, delta) = (edge.filter(|_| job.sizes.entries > 0), job.inputs.delta);
-    let size = [job.spans.count, job.sizes.channels * job.layout.states];
-    let new = || matrix(values, size, job.accumulator);
-    let (totals, gates) = (new(), job.spans.restarts.as_ref().map(|_| new()));
-    // SAFETY: a unit writes its own states, if it has any, and reads only the steps of a span and an
-    // entry that exists. A span that is not at its sequence's edge has a neighbour on that side.
+    let size = [seams, job.sizes.channels * job.layout.states];
+    let [totals, gates] = [(); 2].map(|()| matrix(values, size, job.accumulator));
+    // SAFETY: a unit writes its own states, if it has any, and reads only the steps and the row of a span.
     unsafe {
         total_spans::launch_unchecked(
             &values.client,
-            job.limits.grid_of_units(job.walkers()),
+            job.limits.grid_of_units(seams * job.sizes.channels),
             cube_dim(),
             job.bind_shape(first_state),
             rows(values),
             rows(delta),
-            sequence(edge.map(|edge| broadcast(edge, &job.sizes.of_states()))),
             buffer(&job.workspace),
             buffer(&totals),
-            sequence(gates.as_ref().map(buffer)),
+            buffer(&gates),
+            seams,
             backward,
-            types([
-                values.dtype,
-                delta.dtype,
-                edge.map_or(DType::F32, |edge| edge.dtype),
-                job.accumulator,
-            ]),
+            types([values.dtype, delta.dtype, job.accumulator]),
         );
     }
-    let Some((gates, restarts)) = gates.zip(job.spans.restarts.as_ref()) else {
-        return totals;
-    };
     let call = ScanCall {
         reverse: backward,
         ..ScanCall::new(OperatorId::LogGateRecurrence, Dims::only(0), job.accumulator)
     };
-    let (spec, restarts) = (Spec::of(&totals), restarts[usize::from(backward)].clone());
+    let (spec, restarts) = (Spec::of(&totals), job.spans.restarts.clone());
     scan::run(&call, vec![totals, gates, restarts], &[spec], job.limits).swap_remove(0)
 }
 
@@ -66,11 +57,12 @@ pub(super) fn starts(job: &SelectiveJob, first_state: usize, backward: bool) -> 
 pub(super) fn scan(
     job: &SelectiveJob,
     first_state: usize,
-    starts: &CubeTensor,
+    seams: &CubeTensor,
     outputs: &[CubeTensor],
 ) {
     let (u, delta) = (job.inputs.u, job.inputs.delta);
-    // SAFETY: a unit keeps to its own channel, to the steps of its span and to an entry that exists.
+    // SAFETY: a unit keeps to its own channel, to its span and to an entry that exists. A span that is
+    // not at its sequence's edge has a seam on that side.
     unsafe {
         output_spans::launch_unchecked(
             &u.client,
@@ -80,7 +72,7 @@ pub(super) fn scan(
             rows(u),
             rows(delta),
             buffer(&job.workspace),
-            buffer(starts),
+            buffer(seams),
             buffer(&outputs[0]),
             buffer(&bindable(&outputs[1])),
             types([u.dtype, delta.dtype, outputs[0].dtype, job.accumulator]),
@@ -89,9 +81,9 @@ pub(super) fn scan(
 }
 
 /// Fills the parts of the workspace that the backward kernel starts from.
-pub(super) fn save_checkpoints(job: &SelectiveJob, starts: &CubeTensor, gradients: &CubeTensor) {
+pub(super) fn save_checkpoints(job: &SelectiveJob, seams: &CubeTensor, of_seams: &CubeTensor) {
     let (u, delta) = (job.inputs.u, job.inputs.delta);
-    // SAFETY: a unit keeps to its own channel, and to the steps, the row and the tiles of its span.
+    // SAFETY: a unit keeps to its own channel, and to the steps, the rows, the tiles and the seams of its span.
     unsafe {
         checkpoint_tiles::launch_unchecked(
             &u.client,
@@ -100,8 +92,8 @@ pub(super) fn save_checkpoints(job: &SelectiveJob, starts: &CubeTensor, gradient
             job.bind_shape(0),
             rows(u),
             rows(delta),
-            buffer(starts),
-            buffer(gradients),
+            buffer(seams),
+            buffer(of_seams),
             buffer(&job.workspace),
             types([u.dtype, delta.dtype, job.accumulator]),
         );
@@ -126,7 +118,7 @@ impl<A: Float> Channel<A> {
     fn new(shape: &Shape, workspace: &[Quad<A>]) -> Channel<A> {
         let (index, quads) = (ABSOLUTE_POS % shape.channels, comptime![shape.states / QUAD]);
         let mut a = Array::<Quad<A>>::new(quads);
-        let mut states = Array::<Quad<A>>::new(quads);
+        let states = Array::<Quad<A>>::new(quads);
         let mut fastest = A::from_int(0);
         #[unroll]
         for quad in 0..quads {
@@ -135,7 +127,6 @@ impl<A: Float> Channel<A> {
             for part in 0..QUAD {
                 fastest = max(fastest, a[quad].extract(part).abs());
             }
-            states[quad] = Vector::new(A::from_int(0));
         }
         Channel::<A> { index, group: index / shape.channels_in_group, a, fastest, states, quads }
     }
@@ -145,15 +136,46 @@ impl<A: Float> Channel<A> {
         (row * comptime![self.quads] + quad) * shape.channels + self.index
     }
 
-    fn load(&mut self, shape: &Shape, from: &[Quad<A>], row: usize) {
+    /// `start` counts elements, here and in `store`.
+    fn load(&mut self, shape: &Shape, from: &[Quad<A>], start: usize, row: usize) {
         #[unroll]
         for quad in 0..comptime![self.quads] {
             let place = self.place(shape, row, quad);
-            self.states[quad] = from[place];
+            self.states[quad] = from[start / QUAD + place];
         }
     }
 
-    /// `start` counts elements.
+    /// Takes what the call gives at the sequence's edge if the walk begins there, or else zeros.
+    fn load_edge(
+        &mut self,
+        shape: &Shape,
+        workspace: &[Quad<A>],
+        span: &Span,
+        #[comptime] backward: bool,
+    ) {
+        let is_given = if backward { shape.has_of_last } else { shape.has_initial };
+        self.clear();
+        if span.is_at_edge(backward) && span.is_entry && is_given == 1 {
+            self.load(shape, workspace, shape.edges(backward), span.number);
+        }
+    }
+
+    /// Takes what a walk of the span begins with.
+    fn enter(
+        &mut self,
+        shape: &Shape,
+        workspace: &[Quad<A>],
+        seams: &[Quad<A>],
+        span: &Span,
+        #[comptime] backward: bool,
+    ) {
+        self.load_edge(shape, workspace, span, backward);
+        if !span.is_at_edge(backward) {
+            let seam = span.number - span.sequence - comptime![usize::from(!backward)];
+            self.load(shape, seams, 0usize, seam);
+        }
+    }
+
     fn store(&self, shape: &Shape, to: &mut [Quad<A>], start: usize, row: usize) {
         #[unroll]
         for quad in 0..comptime![self.quads] {
@@ -179,6 +201,13 @@ impl<A: Float> Channel<A> {
                 self.states[quad] =
                     select_many(self.gates(quad, delta).equal(&zeros), zeros, self.states[quad]);
             }
+        }
+    }
+
+    fn clear(&mut self) {
+        #[unroll]
+        for quad in 0..comptime![self.quads] {
+            self.states[quad] = Vector::new(A::from_int(0));
         }
     }
 
@@ -240,79 +269,59 @@ impl<A: Float> Channel<A> {
     }
 }
 
-/// Gives each span the total of the span that the walk takes before it, and the logarithms of that one's
-/// gates. A span at its sequence's edge gets the states there instead, so an inclusive scan gives what
-/// each starts from.
+/// The number of this unit's span or seam. A compiler that saw through this would keep what follows from
+/// it in registers during the walk, and spill.
+#[cube]
+fn row_after_walk(shape: &Shape) -> usize {
+    (ABSOLUTE_POS ^ zero() as usize) / shape.channels
+}
+
+/// Gives each seam the total of the span that the walk takes before it, and the logarithms of that one's
+/// gates. The total includes the states at the sequence's edge, so an inclusive scan gives those at the seam.
 #[cube(launch_unchecked)]
-fn total_spans<X: Numeric, T: Numeric, S: Numeric, A: Float>(
+fn total_spans<X: Numeric, T: Numeric, A: Float>(
     shape: &Shape,
     values: &FlatView<X, Const<1>>,
     deltas: &FlatView<T, Const<1>>,
-    edge: &Sequence<FlatView<S, Const<1>>>,
     workspace: &[Quad<A>],
     totals: &mut [Quad<A>],
-    gates: &mut Sequence<Box<[Quad<A>]>>,
+    gates: &mut [Quad<A>],
+    seams: usize,
     #[comptime] backward: bool,
-    #[define(X, T, S, A)] _types: [ElemType; 4],
+    #[define(X, T, A)] _types: [ElemType; 3],
 ) {
-    let mut number = ABSOLUTE_POS / shape.channels;
-    if number < shape.spans {
-        let (own, quads) = (Span::load(shape, number), comptime![shape.states / QUAD]);
+    if ABSOLUTE_POS / shape.channels < seams {
+        let before = Span::before_seam(shape, ABSOLUTE_POS / shape.channels);
+        let span = Span::load(shape, before + comptime![usize::from(backward)]);
         let mut channel = Channel::<A>::new(shape, workspace);
-        let mut is_cut = if backward { own.is_last } else { own.is_first };
-        if edge.len().comptime() > 0 {
-            let row = own.sequence * shape.channels + channel.index;
-            if is_cut && own.sequence < shape.entries {
-                #[unroll]
-                for quad in 0..quads {
-                    let mut states = Vector::new(A::from_int(0));
-                    #[unroll]
-                    for part in 0..QUAD {
-                        if shape.has_state(quad * QUAD + part) {
-                            let flat = shape.flat_state(row, quad * QUAD + part);
-                            states.insert(part, A::cast_from(edge[0usize].element(flat)));
-                        }
-                    }
-                    channel.states[quad] = states;
-                }
-            }
+        channel.load_edge(shape, workspace, &span, backward);
+        let mut elapsed = A::from_int(0);
+        let (mut least, mut greatest) = (A::from_int(0), A::from_int(0));
+        for done in 0..span.steps {
+            let step = span.step(if backward { span.steps - 1 - done } else { done });
+            let flat = step * shape.channels + channel.index;
+            let (delta, value) =
+                (A::cast_from(deltas.element(flat)), A::cast_from(values.element(flat)));
+            let (_, has_cut) = channel.advance(shape, workspace, step, delta, value, backward);
+            // Nothing passes a cut, so the gates need only be free of any NaN from before it.
+            elapsed = select(has_cut, A::from_int(0), elapsed + delta);
+            least = min(least, delta);
+            greatest = max(greatest, delta);
         }
-        if gates.len().comptime() > 0 {
-            let mut elapsed = A::from_int(0);
-            let (mut least, mut greatest) = (A::from_int(0), A::from_int(0));
-            if !is_cut {
-                let span = Span::load(shape, if backward { number + 1 } else { number - 1 });
-                for done in 0..span.steps {
-                    let step = span.step(if backward { span.steps - 1 - done } else { done });
-                    let flat = step * shape.channels + channel.index;
-                    let (delta, value) =
-                        (A::cast_from(deltas.element(flat)), A::cast_from(values.element(flat)));
-                    let (_, has_cut) =
-                        channel.advance(shape, workspace, step, delta, value, backward);
-                    elapsed += delta;
-                    least = min(least, delta);
-                    greatest = max(greatest, delta);
-                    is_cut = is_cut || has_cut;
-                }
-            }
-            // A compiler that saw through this would keep the place in a register during the loop, and spill.
-            number = (ABSOLUTE_POS ^ zero() as usize) / shape.channels;
-            #[unroll]
-            for quad in 0..quads {
-                // The scan keeps an exponent, so a gate of zero has to be told apart from a small product.
-                let zeros = Vector::new(A::from_int(0));
-                let is_closed =
-                    min(channel.gates(quad, least), channel.gates(quad, greatest)).equal(&zeros);
-                let logarithms = select_many(
-                    is_closed,
-                    Vector::new(A::new(LOWEST_RATE)),
-                    channel.a[quad] * Vector::new(elapsed),
-                );
-                gates.index_mut(0usize)[channel.place(shape, number, quad)] =
-                    select(is_cut, zeros, logarithms);
-            }
+        let seam = row_after_walk(shape);
+        #[unroll]
+        for quad in 0..comptime![shape.states / QUAD] {
+            // The scan keeps an exponent, so a gate of zero has to be told apart from a small product.
+            let zeros = Vector::new(A::from_int(0));
+            let is_closed =
+                min(channel.gates(quad, least), channel.gates(quad, greatest)).equal(&zeros);
+            gates[channel.place(shape, seam, quad)] = select_many(
+                is_closed,
+                Vector::new(A::new(LOWEST_RATE)),
+                channel.a[quad] * Vector::new(elapsed),
+            );
         }
-        channel.store(shape, totals, 0usize, number);
+        channel.store(shape, totals, 0usize, seam);
     }
 }
 
@@ -322,7 +331,7 @@ fn output_spans<U: Numeric, T: Numeric, Y: Numeric, A: Float>(
     u: &FlatView<U, Const<1>>,
     deltas: &FlatView<T, Const<1>>,
     workspace: &[Quad<A>],
-    starts: &[Quad<A>],
+    seams: &[Quad<A>],
     y: &mut [Y],
     last: &mut [A],
     #[define(U, T, Y, A)] _types: [ElemType; 4],
@@ -331,7 +340,7 @@ fn output_spans<U: Numeric, T: Numeric, Y: Numeric, A: Float>(
     if number < shape.spans {
         let span = Span::load(shape, number);
         let mut channel = Channel::<A>::new(shape, workspace);
-        channel.load(shape, starts, number);
+        channel.enter(shape, workspace, seams, &span, false);
         for place in 0..span.steps {
             let step = span.step(place);
             let flat = step * shape.channels + channel.index;
@@ -344,7 +353,8 @@ fn output_spans<U: Numeric, T: Numeric, Y: Numeric, A: Float>(
             let (sum, _) = channel.advance(shape, workspace, step, delta, value, false);
             y[flat] = narrow::<A, Y>(earlier + sum);
         }
-        if span.is_last && span.sequence < shape.entries {
+        let span = Span::load(shape, row_after_walk(shape));
+        if span.is_last && span.is_entry {
             let row = span.sequence * shape.channels + channel.index;
             #[unroll]
             for state in 0..comptime![shape.states] {
@@ -362,8 +372,8 @@ fn checkpoint_tiles<U: Numeric, T: Numeric, A: Float>(
     shape: &Shape,
     u: &FlatView<U, Const<1>>,
     deltas: &FlatView<T, Const<1>>,
-    starts: &[Quad<A>],
-    gradients: &[Quad<A>],
+    seams: &[Quad<A>],
+    of_seams: &[Quad<A>],
     workspace: &mut [Quad<A>],
     #[define(U, T, A)] _types: [ElemType; 3],
 ) {
@@ -371,11 +381,14 @@ fn checkpoint_tiles<U: Numeric, T: Numeric, A: Float>(
     if number < shape.spans {
         let span = Span::load(shape, number);
         let mut channel = Channel::<A>::new(shape, &*workspace);
-        // The gradient of `a` starts from zeros.
-        channel.store(shape, workspace, 0usize, number);
-        channel.load(shape, gradients, number);
+        channel.enter(shape, &*workspace, of_seams, &span, true);
         channel.store(shape, workspace, shape.of_states, number);
-        channel.load(shape, starts, number);
+        channel.enter(shape, &*workspace, seams, &span, false);
+        // The gradient of `a` starts from zeros, where the initial states were.
+        #[unroll]
+        for quad in 0..comptime![shape.states / QUAD] {
+            workspace[channel.place(shape, number, quad)] = Vector::new(A::from_int(0));
+        }
         for place in 0..span.steps {
             if place % TILE == 0 {
                 channel.store(shape, workspace, shape.checkpoints, span.first_tile + place / TILE);
